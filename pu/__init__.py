@@ -1,0 +1,1 @@
+"""A processing unit: it hosts clusters and runs their rounds."""

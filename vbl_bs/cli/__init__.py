@@ -1,0 +1,1 @@
+"""The ``vbl-bs`` command."""

@@ -1,0 +1,27 @@
+"""The errors that users meet. Each message is one line, with the cause and the remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vbl_bs.station.result import Estimate
+
+
+class InputError(ValueError):
+    """The input cannot be used as it is. The command line exits with status 2."""
+
+
+class StationError(RuntimeError):
+    """The station could not finish. ``finished`` holds the frames done before that, if any."""
+
+    finished: Estimate | None = None
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
+    """The error for a name that is none of the ``known`` ones."""
+    choices = sorted(known)
+    hint = "".join(f"did you mean {near!r}? " for near in get_close_matches(str(name), choices, 1))
+    return InputError(f"unknown {kind} {name!r}: {hint}use one of {', '.join(choices)}")

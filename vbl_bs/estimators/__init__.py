@@ -1,0 +1,1 @@
+"""Estimators, as nodes that take rounds and know nothing about processes."""

@@ -1,0 +1,58 @@
+"""What every party to a frame knows about it: the algorithm, the clusters, and who hears whom."""
+
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from vbl_bs.limits import LIMITS
+from vbl_bs.signal.algebra import Array
+
+MAX_BATCH = 16
+
+Option = bool | int | float | str | None
+Bits = Annotated[int, Meta(ge=1, le=16)]
+Index = Annotated[int, Meta(ge=0)]
+Positive = Annotated[int, Meta(ge=1)]
+Rounds = Annotated[int, Meta(ge=1, le=100_000)]
+Rate = Annotated[float, Meta(ge=0, le=1)]
+Users = Annotated[list[Index], Meta(min_length=1)]
+
+
+class Job(Struct, frozen=True, kw_only=True):
+    """One frame, or a batch of ``frames`` that differ only in their observations.
+
+    Lists with an entry for each cluster of each frame hold the first frame's clusters first.
+    """
+
+    algorithm: str
+    options: dict[str, Option] = {}
+    clusters: Annotated[list[Users], Meta(min_length=1, max_length=LIMITS["clusters"])]
+    shape: tuple[Positive, Positive, Positive]  # S, M, T
+    is_real: bool = False
+    bits: Bits | None = None
+    max_rounds: Rounds
+    frames: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = 1
+    centralized: bool = False  # one node holds every cluster
+    noise_known: bool = True
+    graph: list[list[Index]] | None = None  # whom each cluster hears; None is everyone
+    link_loss: Rate = 0.0
+    seed: tuple[Index, Index] = (0, 0)  # of the losses: the run's seed and the frame's number
+    track: bool = False
+    trace: bool = False
+
+    def hears(self, number: int) -> Array:
+        """(L, L) bool: whether cluster i receives cluster j's message of round ``number``."""
+        count = len(self.clusters)
+        links = np.full((count, count), self.graph is None)
+        for cluster, neighbours in enumerate(self.graph or ()):
+            links[cluster, neighbours] = True
+        np.fill_diagonal(links, False)
+        if self.link_loss:
+            rng = np.random.default_rng([*self.seed, number])
+            links &= rng.random(links.shape) >= self.link_loss
+        return links
+
+    def slots(self, clusters: list[int]) -> list[int]:
+        """Where ``clusters`` stand in a list over all clusters of all frames."""
+        return [f * len(self.clusters) + c for f in range(self.frames) for c in clusters]

@@ -1,0 +1,82 @@
+"""The steps that C-VBL and D-VBL share: those that Table II of the paper calls local.
+
+Rajoriya, Budhiraja and Hanzo, "Centralized and Decentralized Channel Estimation in FDD
+Multi-User Massive MIMO Systems". Equation numbers are theirs.
+"""
+
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from vbl_bs.estimators.node import Node, Options, Outcome
+from vbl_bs.estimators.posterior import posterior, row_energy
+from vbl_bs.estimators.problem import Problem
+from vbl_bs.signal.algebra import Array, as_real
+from vbl_bs.signal.quantizer import truncated_mean
+
+INITIAL_PRECISION = 100.0
+
+
+class MixtureOptions(Options, frozen=True, kw_only=True):
+    threshold: Annotated[float, Meta(gt=0)] = 8.0  # c of eq. 28
+
+
+class MixtureNode(Node):
+    """Each row's precision mixes the user's, the cluster's and the common one (eq. 10)."""
+
+    Options = MixtureOptions
+
+    def __init__(self, problem: Problem, options: Any) -> None:
+        super().__init__(problem, options)
+        users, subbands, antennas, _ = problem.Y.shape
+        clusters, rows = len(problem.sizes), problem.sensing.rows
+        self.columns: int = subbands * antennas  # M: subbands share a support, as antennas do
+        self.alpha_user = np.full((users, rows), INITIAL_PRECISION)
+        self.alpha_cluster = np.full((clusters, rows), INITIAL_PRECISION)
+        self.alpha_common = np.full((clusters, rows), INITIAL_PRECISION)
+        self.z = np.full((3, clusters, rows), 1 / 3)  # user, cluster, common
+        self.mu = np.zeros((users, subbands, antennas, rows), problem.Y.dtype)
+        self.sigma = np.zeros((users, 1, rows))
+        self.rounds = 0
+
+    def prior_variance(self) -> Array:
+        """1 / Lambda of eq. 19: (K, N)."""
+        z_user, z_cluster, z_common = self.z
+        shared = z_cluster * self.alpha_cluster + z_common * self.alpha_common
+        to_users = self.problem.to_users
+        variance: Array = 1 / (to_users(z_user) * self.alpha_user + to_users(shared))
+        return variance
+
+    def user_support(self) -> Array:
+        """Eq. 28: (K, N) bool."""
+        threshold: Array = self.options.threshold * self.problem.noise
+        return self.prior_variance() > threshold[:, None]
+
+    def update_posterior(self) -> Array:
+        """Eqs. 14-18: <Y>, then mu and the diagonal of Sigma. Returns the settled bits (B,)."""
+        problem, previous = self.problem, self.mu
+        Y = problem.Y
+        if self.rounds and problem.cells:
+            parts = 1 if problem.job.is_real else 2
+            deviation = np.sqrt(problem.noise / parts)[:, None, None, None]
+            expected = as_real(problem.sensing.forward(self.mu))
+            Y = truncated_mean(expected, deviation, *problem.cells).view(Y.dtype)
+            Y[problem.scale == 0] = 0  # a user that received nothing has no cells
+        self.mu, self.sigma = posterior(problem.sensing, self.prior_variance(), problem.noise, Y)
+        self.rounds += 1
+        return self.settled(self.mu, previous)
+
+    def update_weights(self, eta: Array) -> None:
+        """Eqs. 20-22, which are a softmax over the first axis of eta (3, B, N)."""
+        weights = np.exp(np.maximum(eta - eta.max(axis=0), -200))  # no slow subnormal numbers
+        self.z = weights / weights.sum(axis=0)
+
+    def update_local_precisions(self) -> None:
+        """Eq. 25."""
+        energy = row_energy(self.mu, self.sigma)
+        self.alpha_user = 1 / energy
+        self.alpha_cluster = self.problem.sizes[:, None] / self.problem.cluster_sum(energy)
+
+    def result(self) -> Outcome:
+        return Outcome(self.mu, self.sigma.mean(axis=(1, 2)), support=self.user_support())

@@ -1,0 +1,1 @@
+"""What lies on disk: configs, observations, channels and results."""

@@ -1,0 +1,1 @@
+"""The signal model: array bases, pilots, channels, the quantizer and metrics."""

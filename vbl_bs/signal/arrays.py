@@ -1,0 +1,102 @@
+"""The angular domain of an antenna array (eqs. 3-4).
+
+The paper writes Y_k = Phi X_k + E_k. Here both are stored transposed, so that a user's antennas
+are rows, as they are in R and H:  Y (..., M, T) = X (..., M, G) Phi^T + noise.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from vbl_bs.errors import InputError
+from vbl_bs.signal.algebra import Array, hermitian
+
+Grid = tuple[int, int, int]  # polarisations, columns, rows: the order of a panel's ports
+
+
+@cache
+def dft(n: int) -> Array:
+    """The unitary DFT matrix, A[n, m] = exp(-2j pi n m / N) / sqrt(N). Shared: do not modify."""
+    return np.fft.fft(np.eye(n), norm="ortho")
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A_T (N, G): the DFT of a ``grid``, a ``dictionary`` of unit columns, or the identity."""
+
+    grid: Grid | None = None
+    dictionary: Array | None = None
+
+    @classmethod
+    def parse(cls, array: str, antennas: int, dictionary: Array | None = None) -> Basis:
+        """``array`` is "ula", "upa:COLSxROWS", "upa:COLSxROWSxPOL" or "none"."""
+        if dictionary is not None:
+            return cls(dictionary=_unit_columns(dictionary, antennas))
+        name = array.lower().replace(" ", "")
+        if name in ("ula", "none"):
+            return cls((1, antennas, 1) if name == "ula" else None)
+        if not (panel := re.fullmatch(r"upa:(\d+)x(\d+)(?:x(\d+))?", name)):
+            raise InputError(
+                f"unknown array {array!r}: use ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none"
+            )
+        columns, rows, polarisations = map(int, panel.groups("1"))
+        if (ports := columns * rows * polarisations) != antennas:
+            raise InputError(
+                f"array {array!r} has {ports} ports, but the data have {antennas} antennas: "
+                "make COLS x ROWS x POL equal to that"
+            )
+        return cls((polarisations, columns, rows))
+
+    def analyse(self, rows: Array) -> Array:
+        """``rows @ A_T``: (..., N) -> (..., G)."""
+        if self.dictionary is not None:
+            return rows @ self.dictionary
+        return self._dft(rows)
+
+    def synthesise(self, rows: Array) -> Array:
+        """``rows @ A_T^T``: (..., G) -> (..., N)."""
+        if self.dictionary is not None:
+            return rows @ self.dictionary.T
+        return self._dft(rows)  # the DFT matrix is symmetric
+
+    def sensing_matrix(self, Q: Array) -> Array:
+        """Phi = Q^H A_T: (..., N, T) -> (..., T, G)."""
+        return self.analyse(hermitian(Q))
+
+    def to_channel(self, X: Array) -> Array:
+        """Eq. 3, H = A_R X^H A_T^H: (..., M, G) -> (..., M, N)."""
+        return _rotate(self.synthesise(X))
+
+    def _dft(self, rows: Array) -> Array:
+        if self.grid is None:
+            return rows
+        axes = [axis for axis in (-2, -1) if self.grid[axis] > 1] or [-1]
+        panel = rows.reshape(*rows.shape[:-1], *self.grid)
+        return np.fft.fftn(panel, axes=axes, norm="ortho").reshape(rows.shape)
+
+
+def to_angles(R: Array) -> Array:
+    """Eq. 4, Y = R^H A_R: (..., M, T) -> (..., M, T)."""
+    return _rotate(R)
+
+
+def _rotate(x: Array) -> Array:
+    """A_R conj(x), which is its own inverse. A real problem has no phases to turn."""
+    return dft(x.shape[-2]) @ x.conj() if x.dtype.kind == "c" else x
+
+
+def _unit_columns(dictionary: Array, antennas: int) -> Array:
+    if dictionary.ndim != 2 or len(dictionary) != antennas:
+        raise InputError(
+            f"dictionary has shape {dictionary.shape}: give it {antennas} rows, one for each "
+            "antenna, and a column for each direction"
+        )
+    norms = np.linalg.norm(dictionary, axis=0)
+    if not norms.all():
+        raise InputError(f"dictionary column {norms.argmin()} is all zeros: remove it")
+    unit: Array = dictionary / norms
+    return unit

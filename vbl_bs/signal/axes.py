@@ -1,0 +1,110 @@
+"""Users' arrays, checked and brought into one order of named axes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from vbl_bs.errors import InputError, unknown
+from vbl_bs.signal.algebra import Array
+
+OBSERVATION_AXES = ("frame", "user", "subband", "rx", "pilot")
+PILOT_AXES = ("frame", "user", "subband", "tx", "pilot")
+
+Axes = tuple[str, ...]
+
+
+def as_array(name: str, value: ArrayLike, kinds: str = "biufc") -> Array:
+    """``value`` as an array that is not empty, with a dtype of one of the ``kinds``."""
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise InputError(f"{name} is ragged: give an array with rows of one length") from None
+    if array.dtype.kind not in kinds:
+        raise InputError(f"{name} holds {array.dtype.name} values: give an array of numbers")
+    if array.size == 0:
+        raise InputError(f"{name} is empty, with shape {array.shape}: give at least one value")
+    return array
+
+
+def numeric(name: str, value: ArrayLike) -> Array:
+    """``value`` as finite float64 or complex128."""
+    array = as_array(name, value)
+    if not (finite := np.isfinite(array)).all():
+        index = np.argwhere(~finite)[0].tolist()
+        place = f"{name}{index}" if index else name
+        raise InputError(f"{place} is {array[tuple(index)]}: replace or remove such values")
+    return array.astype(np.result_type(array, float), copy=False)
+
+
+def parse_axes(
+    text: str | Sequence[str], allowed: Axes, name: str, shape: tuple[int, ...], option: str
+) -> Axes:
+    """The axis names in ``text``, which the user gave as ``option`` for the array ``name``."""
+    words = text.replace(",", " ").split() if isinstance(text, str) else text
+    axes = tuple(word.lower() for word in words)
+    for axis in axes:
+        if axis not in allowed:
+            raise unknown("axis", axis, allowed)
+    if len(axes) != len(shape) or len(set(axes)) < len(axes) or allowed[-1] not in axes:
+        raise InputError(
+            f"{name} has shape {shape}, which does not fit the axes {','.join(axes)}: set "
+            f"{option} to {len(shape)} different names from {','.join(allowed)}, "
+            f"with {allowed[-1]} among them"
+        )
+    return axes
+
+
+def observation_axes(shape: tuple[int, ...], axes: str | Sequence[str] | None) -> Axes:
+    """The names of R's axes: the given ones, or the default for its shape."""
+    default = "frame,user,rx,pilot" if len(shape) == 4 else "user,rx,pilot"
+    return parse_axes(axes or default, OBSERVATION_AXES, "R", shape, "axes")
+
+
+def arrange(array: Array, axes: Axes, order: Axes) -> Array:
+    """A view with its axes in ``order``. Those that it lacks get length 1."""
+    present = [axes.index(axis) for axis in order if axis in axes]
+    missing = [place for place, axis in enumerate(order) if axis not in axes]
+    return np.expand_dims(array.transpose(present), missing)
+
+
+def restore(array: Array, order: Axes, axes: Axes) -> Array:
+    """The inverse of ``arrange``."""
+    kept = [axis for axis in order if axis in axes]
+    array = array.squeeze(tuple(place for place, axis in enumerate(order) if axis not in axes))
+    return array.transpose([kept.index(axis) for axis in axes])
+
+
+def arrange_pilots(Q: Array, R_shape: tuple[int, ...], axes: str | Sequence[str] | None) -> Array:
+    """Q as (F, K, S, N, T), for an R of shape (F, K, S, M, T). F, K and S may each be 1.
+
+    Without ``axes``, Q is (N, T), or (T, N) where only that fits. A leading axis is the
+    subband or the frame, whichever has its length.
+    """
+    lengths = dict(zip(OBSERVATION_AXES, R_shape, strict=True))
+    if axes is None:
+        turned = Q.ndim >= 2 and Q.shape[-1] != lengths["pilot"] == Q.shape[-2]
+        axes = ["pilot", "tx"] if turned else ["tx", "pilot"]
+        if Q.ndim == 3:
+            fitting = [axis for axis in ("subband", "frame") if len(Q) in (1, lengths[axis])]
+            axes = fitting[:1] + axes if len(fitting) == 1 or len(Q) == 1 else axes
+    names = parse_axes(axes, PILOT_AXES, "Q", Q.shape, "pilot_axes")
+    for axis, length in zip(names, Q.shape, strict=True):
+        if axis != "tx" and length != lengths[axis] and (length > 1 or axis == "pilot"):
+            raise InputError(
+                f"Q has shape {Q.shape}, but R has {lengths[axis]} along its {axis} axis: "
+                "make them agree, or name the axes with axes and pilot_axes"
+            )
+    return arrange(Q, names, PILOT_AXES)
+
+
+def per_user(name: str, array: Array, frames: int, users: int) -> Array:
+    """A scalar, a vector (K,), (1, K) or (K, 1), or a table (F, K), as (F, K)."""
+    if array.shape == (frames, users):
+        return array
+    if array.squeeze().shape in ((), (users,)):
+        return np.broadcast_to(array.reshape(-1), (frames, users))
+    table = f", or a table of shape {(frames, users)}" if frames > 1 else ""
+    raise InputError(
+        f"{name} has shape {array.shape}, but there are {users} users: give one for each{table}"
+    )

@@ -1,0 +1,69 @@
+"""The q-bit quantizer (eq. 27), its packed codes, and the mean within a cell (eqs. 14-16).
+
+It is uniform and mid-rise, with unbounded outer cells. Everything here works on real samples.
+"""
+
+import numpy as np
+from scipy.special import erfcx
+
+from vbl_bs.signal.algebra import Array
+
+# The step of least mean square error for a unit Gaussian, at 1 to 16 bits.
+# fmt: off
+GAUSSIAN_STEPS = (
+    1.5958, 0.99569, 0.58602, 0.3352, 0.18814, 0.10406, 0.056868, 0.030762,
+    0.016499, 0.0087855, 0.0046498, 0.0024484, 0.0012836, 0.00067045, 0.00034906, 0.00018122,
+)
+# fmt: on
+
+
+def quantize(samples: Array, step: float, bits: int) -> Array:
+    """The cell of each sample, counted from 0 at the lowest."""
+    half = 1 << (bits - 1)
+    codes: Array = np.clip(np.floor(samples / step) + half, 0, 2 * half - 1).astype(np.uint16)
+    return codes
+
+
+def levels(codes: Array, step: float, bits: int) -> Array:
+    """The quantizer's output: the centre of each cell."""
+    return (codes - ((1 << (bits - 1)) - 0.5)) * step
+
+
+def cell_edges(codes: Array, step: float, bits: int) -> tuple[Array, Array]:
+    """y_l and y_u of eq. 11."""
+    centres = levels(codes, step, bits)
+    lower = np.where(codes == 0, -np.inf, centres - step / 2)
+    upper = np.where(codes == (1 << bits) - 1, np.inf, centres + step / 2)
+    return lower, upper
+
+
+def pack_codes(codes: Array, bits: int) -> Array:
+    """(K, n) codes below 2^bits -> (K, ceil(n bits / 8)) bytes, most significant bit first."""
+    planes = np.empty((*codes.shape, bits), np.uint8)
+    for bit in range(bits):
+        planes[..., bit] = (codes >> (bits - 1 - bit)) & 1
+    return np.packbits(planes.reshape(len(codes), -1), axis=1)
+
+
+def unpack_codes(packed: Array, count: int, bits: int) -> Array:
+    """The inverse of ``pack_codes``, for ``count`` codes a row."""
+    planes = np.unpackbits(packed, axis=1, count=count * bits).reshape(-1, bits)
+    weights = np.exp2(np.arange(bits - 1, -1, -1, dtype=np.float32))  # exact, and BLAS is quick
+    codes: Array = (planes.astype(np.float32) @ weights).astype(np.uint16)
+    return codes.reshape(len(packed), count)
+
+
+def truncated_mean(mean: Array, deviation: Array, lower: Array, upper: Array) -> Array:
+    """Eqs. 15-16: the mean of N(mean, deviation^2) within (lower, upper].
+
+    As printed they are 0/0 in the tails. Mirror each cell to the right of the mean, and
+    divide through by the density at its near edge.
+    """
+    unit = np.sqrt(2) * deviation
+    a, b = (lower - mean) / unit, (upper - mean) / unit
+    near, far = np.maximum(a, -b), np.maximum(b, -a)
+    fall = np.exp((near - far) * (near + far))
+    mass = erfcx(np.maximum(near, -25)) - fall * erfcx(far)  # erfcx overflows below -26
+    shift = unit / np.sqrt(np.pi) * (1 - fall) / np.maximum(mass, 1e-300)
+    within: Array = np.clip(mean + np.copysign(shift, a + b), lower, upper)
+    return within

@@ -1,0 +1,37 @@
+"""The driver that runs every node in the calling process."""
+
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+from threadpoolctl import ThreadpoolController
+
+from vbl_bs.errors import InputError
+from vbl_bs.estimators.host import solve
+from vbl_bs.station.driver import Driver
+from vbl_bs.station.request import Reply, Request
+from vbl_bs.station.settings import Settings
+
+_thread_pools = cache(ThreadpoolController)
+
+
+class InProcess(Driver):
+    """One node holds all of a frame's clusters, and their messages pass through the codec."""
+
+    def _solve(
+        self, requests: Iterable[Request], settings: Settings
+    ) -> Iterator[tuple[Request, Reply]]:
+        if settings.faults:
+            raise InputError("faults are done to real processes: use BaseStation")
+        for r in requests:
+            # The matrices are small: more threads only contend.
+            with _thread_pools().limit(limits=1, user_api="blas"):
+                answers, (tally,) = solve(
+                    r.job, r.pilots.sensing, r.Y[None], r.noise_var[None], r.memory
+                )
+            yield r, Reply(answers, tally)
+
+
+_driver = InProcess()
+estimate = _driver.estimate
+stream = _driver.stream

@@ -1,0 +1,211 @@
+"""From a user's frame to a job, and from the job's answers back to the user's units."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass, field
+
+import numpy as np
+from msgspec import to_builtins
+from msgspec.structs import asdict
+
+from vbl_bs import limits
+from vbl_bs.errors import InputError
+from vbl_bs.estimators.graphs import neighbours
+from vbl_bs.estimators.host import Answer
+from vbl_bs.estimators.job import Job
+from vbl_bs.estimators.ledger import Tally
+from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.arrays import to_angles
+from vbl_bs.signal.axes import as_array, numeric, per_user
+from vbl_bs.signal.frame import Frame
+from vbl_bs.station.pilots import Pilots
+from vbl_bs.station.result import Estimate
+from vbl_bs.station.settings import Settings
+from vbl_bs.wire.messages import Event, Usage
+
+_MISMATCH = 4.0  # the factor by which the data may differ from noise_var without a remark
+
+
+@dataclass
+class Reply:
+    """What either driver brings back for one frame."""
+
+    answers: list[Answer]  # for each cluster; empty for one that was lost
+    tally: Tally
+    events: list[Event] = field(default_factory=list)
+    usage: list[Usage] = field(default_factory=list)
+    pilot_bytes: int = 0
+
+
+@dataclass
+class Request:
+    """One frame, in the angular domain and ready for either driver."""
+
+    index: int
+    job: Job
+    pilots: Pilots
+    Y: Array  # (K, S, M, T)
+    noise_var: Array  # (K,)
+    groups: Array  # (K,) labels
+    memory: list[bytes]  # (L,)
+    shape: tuple[int, ...]  # of H_hat
+
+    def conclude(self, reply: Reply) -> Estimate:
+        """Put the clusters' answers together, and undo eq. 4 and the normalisation."""
+        sensing, users = self.pilots.sensing, len(self.Y)
+        X = self._gather(reply, "X")
+        X = np.zeros((*self.Y.shape[:-1], sensing.rows)) if X is None else X
+        scale = self._gather(reply, "scale")
+        scale = np.zeros(users) if scale is None else scale
+        gain = scale / self.pilots.gain
+        H_hat = self.pilots.basis.to_channel(X * gain[:, None, None, None]).reshape(self.shape)
+
+        estimated = np.zeros(users, bool)
+        for members, answer in zip(self.job.clusters, reply.answers, strict=True):
+            estimated[members] = bool(answer)
+        if (error_var := self._gather(reply, "error_var")) is not None:
+            error_var = error_var * gain**2 * (sensing.rows / self.shape[-1])
+            error_var[~estimated] = np.nan
+        learned = self._gather(reply, "noise")
+        noise_var = self.noise_var if learned is None else learned * scale**2
+        events = self._doubts(noise_var[estimated], estimated) + reply.events
+        return Estimate(
+            H_hat=H_hat,
+            error_var=error_var,
+            noise_var=self.noise_var if self.job.noise_known else noise_var,
+            groups=self.groups,
+            estimated=estimated,
+            support=self._gather(reply, "support"),
+            algorithm=self.job.algorithm,
+            **asdict(reply.tally),
+            pilot_bytes=reply.pilot_bytes,
+            events=[{"frame": self.index, **to_builtins(event)} for event in events],
+            pus=reply.usage,
+            trace=_traces(reply.answers),
+            memory=[bytes(answer.get("memory", b"")) for answer in reply.answers],
+        )
+
+    def _gather(self, reply: Reply, name: str) -> Array | None:
+        """A field of the answers, in the order of the users. Lost users get zeros."""
+        whole = None
+        for members, answer in zip(self.job.clusters, reply.answers, strict=True):
+            if name in answer:
+                if whole is None:
+                    whole = np.zeros((len(self.Y), *answer[name].shape[1:]), answer[name].dtype)
+                whole[members] = answer[name]
+        return whole
+
+    def _doubts(self, learned: Array, users: Array) -> list[Event]:
+        """A remark if the data contradict the given noise level."""
+        given, received = self.noise_var[users], user_power(self.Y)[users]
+        heard = np.count_nonzero(received)
+        if not self.job.noise_known or heard * self.Y[0].size < 32:
+            return []
+        if 2 * np.count_nonzero((received > 0) & (given > _MISMATCH * received)) > heard:
+            finding = "is far above the received power"
+        elif 2 * np.count_nonzero((given > 0) & (learned > _MISMATCH**2 * given)) > heard:
+            finding = "is far below the noise in the data"
+        else:
+            return []
+        detail = (
+            f"noise_var {finding}: give the variance of one complex sample, not dB or a "
+            "deviation, or leave it out to have it learned"
+        )
+        warnings.warn(detail, stacklevel=1)
+        return [Event("noise-mismatch", detail)]
+
+
+def _traces(answers: list[Answer]) -> dict[str, Array]:
+    kept = [answer for answer in answers if answer]
+    names = [name for name in (kept[0] if kept else ()) if name.startswith("trace:")]
+    return {name[6:]: np.stack([answer[name] for answer in kept], axis=1) for name in names}
+
+
+def prepare(
+    index: int, frame: Frame, R: Array, pilots: Pilots, settings: Settings, last: Estimate | None
+) -> Request:
+    """``R`` is the frame's, checked, as (K, S, M, T). ``last`` is the estimate to track from."""
+    Y = to_angles(R if pilots.is_real else R.astype(complex, copy=False))
+    shape = (*np.shape(frame.R)[:-1], pilots.Q.shape[-2])
+    noise_var = None if settings.learn_noise else _noise(frame, len(R))
+    groups = _labels(frame, len(R), settings) if last is None else _tracked_labels(last, shape)
+    noise_known = noise_var is not None
+    if noise_var is None or groups is None:
+        from vbl_bs.station.blind import fill_in  # it imports much that few runs need
+
+        noise_var, groups = fill_in(
+            pilots.sensing, Y, noise_var, groups, frame.covariances, settings
+        )
+    if settings.grouping == "random" and last is None:
+        groups = np.random.default_rng([settings.seed, index]).permutation(groups)
+
+    clusters = members_of(groups)
+    limits.check_count("clusters", len(clusters))
+    graph = neighbours(settings.graph, len(clusters), settings.seed)
+    job = Job(
+        algorithm=settings.algorithm,
+        options=asdict(settings.options),
+        clusters=clusters,
+        shape=(Y.shape[1], Y.shape[2], Y.shape[3]),
+        is_real=Y.dtype.kind != "c",
+        bits=settings.bits,
+        max_rounds=settings.options.max_rounds,
+        centralized=settings.node.centralized,
+        noise_known=noise_known,
+        graph=graph if settings.exchange else [[] for _ in clusters],
+        link_loss=settings.link_loss,
+        seed=(settings.seed, index) if settings.link_loss else (0, 0),
+        track=bool(settings.track),
+        trace=settings.trace,
+    )
+    memory = last.memory if last else [b""] * len(clusters)
+    return Request(index, job, pilots, Y, noise_var, groups, memory, shape)
+
+
+def members_of(groups: Array) -> list[list[int]]:
+    """The users of each cluster, in the order of the labels."""
+    members: dict[object, list[int]] = {label: [] for label in sorted(set(groups.tolist()))}
+    for user, label in enumerate(groups.tolist()):
+        members[label].append(user)
+    return list(members.values())
+
+
+def _noise(frame: Frame, users: int) -> Array | None:
+    if frame.noise_var is None:
+        return None
+    noise_var = per_user("noise_var", numeric("noise_var", frame.noise_var), 1, users)[0]
+    if (wrong := (noise_var.real < 0) | (noise_var.imag != 0)).any():
+        raise InputError(
+            f"noise_var is {noise_var[wrong][0]:g}: give the variance of one complex sample, "
+            "which is real and not negative, and not in dB"
+        )
+    return np.array(noise_var.real)
+
+
+def _labels(frame: Frame, users: int, settings: Settings) -> Array | None:
+    if settings.clusters and settings.clusters > users:
+        raise InputError(f"{settings.clusters} clusters of {users} users: use at most {users}")
+    if frame.groups is None and settings.grouping == "random":
+        return np.arange(users) % (settings.clusters or min(users, 4))
+    if frame.groups is None or settings.grouping == "learned":
+        return None
+    groups = as_array("groups", frame.groups, "biufUS")
+    if groups.dtype.kind == "f":
+        numeric("groups", groups)
+    if groups.size == 1 < users:
+        raise InputError(
+            f"groups is one value, but there are {users} users: give a label for each, "
+            "or leave it out and set clusters to the number to form"
+        )
+    return np.array(per_user("groups", groups, 1, users)[0])
+
+
+def _tracked_labels(last: Estimate, shape: tuple[int, ...]) -> Array:
+    groups: Array = np.atleast_2d(last.groups)[-1]
+    if last.H_hat.size * shape[0] != np.prod(shape) * last.groups.size or len(groups) != shape[0]:
+        raise InputError(
+            "the estimate to track from has other users, antennas or subbands than this frame: "
+            "start afresh with track=True"
+        )
+    return groups

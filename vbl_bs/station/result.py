@@ -1,0 +1,75 @@
+"""What a driver returns."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from vbl_bs.signal.algebra import Array
+from vbl_bs.wire.messages import Usage
+
+_STACKED = ("H_hat", "error_var", "noise_var", "groups", "estimated", "support")
+_BYTES = ("message_bytes", "broadcast_bytes", "observation_bytes", "pilot_bytes")
+
+
+@dataclass
+class Estimate:
+    """The estimate of a frame. For several frames, the first eight fields gain a frame axis."""
+
+    H_hat: Array  # R's axes, with the pilot axis replaced by N antennas
+    error_var: Array | None  # (K,) the predicted mean |H_hat - H|^2, if the algorithm has one
+    noise_var: Array  # (K,) as given, or as learned
+    groups: Array  # (K,) as given, or as formed
+    estimated: Array  # (K,) False for users lost to a failure, whose H_hat is zero
+    support: Array | None  # (K, N) the angular rows found active, if the algorithm decides that
+    rounds: Any  # int
+    converged: Any  # bool: False if the round limit ended it
+    algorithm: str
+    message_bytes: int = 0  # round messages, PUs to CCU
+    broadcast_bytes: int = 0  # round messages, CCU to PUs
+    observation_bytes: int = 0  # quantized observations, CCU to PUs
+    pilot_bytes: int = 0  # pilots, CCU to PUs: only when they change, and never in process
+    events: list[dict[str, Any]] = field(default_factory=list)
+    pus: list[Usage] = field(default_factory=list)  # empty in process
+    trace: dict[str, Array] = field(default_factory=dict)  # (rounds, L, ...), of the last frame
+    memory: list[bytes] = field(default_factory=list, repr=False)  # for track=
+
+
+def stack(frames: Sequence[Estimate]) -> Estimate:
+    """One ``Estimate`` for several frames."""
+    last = frames[-1]
+    fields: dict[str, Any] = {name: _stack([getattr(f, name) for f in frames]) for name in _STACKED}
+    fields |= {name: sum(getattr(f, name) for f in frames) for name in _BYTES}
+    return Estimate(
+        **fields,
+        rounds=np.array([frame.rounds for frame in frames]),
+        converged=np.array([frame.converged for frame in frames]),
+        algorithm=last.algorithm,
+        events=[event for frame in frames for event in frame.events],
+        pus=total_usage(usage for frame in frames for usage in frame.pus),
+        trace=last.trace,
+        memory=last.memory,
+    )
+
+
+def total_usage(usages: Iterable[Usage]) -> list[Usage]:
+    """One entry for each PU process, in the order of their numbers."""
+    totals: dict[tuple[int, int], Usage] = {}
+    for usage in usages:
+        total = totals.setdefault((usage.pu, usage.pid), Usage(usage.pu, usage.pid, []))
+        total.clusters = sorted({*total.clusters, *usage.clusters})
+        total.seconds += usage.seconds
+        total.bytes_sent += usage.bytes_sent
+        total.bytes_received += usage.bytes_received
+    return sorted(totals.values(), key=lambda total: total.pu)
+
+
+def _stack(arrays: list[Array | None]) -> Array | None:
+    """A frame that failed has no array, and gets zeros."""
+    model = next((array for array in arrays if array is not None), None)
+    if model is None:
+        return None
+    return np.stack([np.zeros_like(model) if array is None else array for array in arrays])

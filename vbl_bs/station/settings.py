@@ -1,0 +1,95 @@
+"""The keyword arguments of ``estimate`` and ``stream``, checked."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal
+
+from msgspec import Struct
+from msgspec.structs import asdict
+
+from vbl_bs.errors import InputError, unknown
+from vbl_bs.estimators import registry
+from vbl_bs.estimators.job import Bits, Index, Positive, Rate
+from vbl_bs.estimators.node import Node, Options
+from vbl_bs.validation import validated
+from vbl_bs.wire.messages import Fault, Policy
+
+# Any algorithm accepts these and most ignore them, so that one call can serve every rival.
+_HINTS = ("sparsity", "common_sparsity")
+_WORDS = ("algorithm", "grouping", "policy")
+
+
+class Settings(Struct, frozen=True, kw_only=True):
+    """docs/api.md describes each field. Any other keyword is one of the algorithm's options."""
+
+    algorithm: str = registry.DEFAULT
+    bits: Bits | None = 7
+    array: str = "ula"
+    dictionary: Any = None  # (N, G), in place of the array's DFT
+    learn_noise: bool = False  # even where it is given
+    grouping: Literal["given", "learned", "random"] = "given"  # learned, where none are given
+    clusters: Positive | None = None  # how many to form
+    exchange: bool = True
+    graph: Any = "complete"  # "ring", "random:P" or an (L, L) adjacency matrix
+    link_loss: Rate = 0.0
+    seed: Index = 0
+    track: Any = False  # True, or the Estimate to go on from
+    trace: bool = False
+    policy: Policy = "replay"
+    faults: list[Fault] = []
+    options: Any = Options()
+
+    @property
+    def node(self) -> type[Node]:
+        return registry.lookup(self.algorithm)
+
+    @classmethod
+    def parse(cls, **keywords: Any) -> Settings:
+        """From users' keywords, with the algorithm's options among them."""
+        for key in keywords.keys() & _WORDS:
+            keywords[key] = registry.canonical(str(keywords[key]))
+        algorithm = keywords.get("algorithm", registry.DEFAULT)
+        node = registry.lookup(algorithm)
+        own, theirs = set(cls.__struct_fields__) - {"options"}, set(node.Options.__struct_fields__)
+        for key in keywords.keys() - own - theirs - set(_HINTS):
+            raise unknown(f"{algorithm} setting", key, own | theirs)
+        given = {key: keywords[key] for key in keywords.keys() & theirs - own}
+        values = {key: keywords[key] for key in keywords.keys() & own}
+        values["options"] = validated(given, node.Options, f"{algorithm} setting")
+        faults = values.get("faults") or ()
+        values["faults"] = [
+            parse_fault(f) for f in ([faults] if isinstance(faults, str) else faults)
+        ]
+        if str(values.get("bits", "")).lower() == "none":  # TOML has no null
+            values["bits"] = None
+        settings = validated(values, cls)
+        if settings.track and not node.tracks:
+            raise InputError(
+                f"{algorithm} cannot track: use {registry.DEFAULT}, or leave track off"
+            )
+        return settings
+
+    def as_record(self) -> dict[str, Any]:
+        """The settings as plain values, to store beside a result."""
+        record = asdict(self) | asdict(self.options)
+        del record["options"]
+        return record | {
+            "dictionary": self.dictionary is not None,
+            "graph": self.graph if isinstance(self.graph, str) else "matrix",
+            "track": bool(self.track),
+            "faults": [asdict(fault) for fault in self.faults],
+        }
+
+
+def parse_fault(text: str) -> Fault:
+    """KIND:PU@ROUND, then optionally ",frame=F" and ",seconds=S"."""
+    form = r"(kill|freeze|slow):(\d+)@(\d+)((?:,\w+=[^,=]+)*)"
+    if not (match := re.fullmatch(form, str(text).lower().replace(" ", ""))):
+        raise InputError(
+            f"bad fault {text!r}: write KIND:PU@ROUND with KIND kill, freeze or slow, "
+            "as in kill:1@5 or slow:0@2,frame=3,seconds=0.5"
+        )
+    kind, pu, number, extras = match.groups()
+    named = dict(extra.split("=") for extra in extras.split(",")[1:])
+    return validated({**named, "kind": kind, "pu": pu, "round": number}, Fault, "fault key")

@@ -1,0 +1,1 @@
+"""What crosses a socket: messages, their msgpack form, socket options and keys."""

@@ -1,0 +1,187 @@
+"""Every message of the protocol. docs/protocol.md says when each is sent."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from vbl_bs.estimators.job import Index, Job
+from vbl_bs.estimators.ledger import Round, Tally
+from vbl_bs.limits import LIMITS
+
+VERSION = 1
+
+Policy = Literal["replay", "merge", "drop"]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+PuNumber = Annotated[int, Meta(ge=0, lt=LIMITS["PUs"])]
+PackedAnswer = dict[str, bytes]  # each array of an Answer, packed
+
+
+class Fault(Struct, frozen=True):
+    """What a PU does to itself just before it computes ``round``; 0 is on receiving the frame."""
+
+    kind: Literal["kill", "freeze", "slow"]
+    pu: PuNumber
+    round: Index
+    frame: Index = 0
+    seconds: Seconds = 0.1  # that a slow PU adds to each round from then on
+
+
+class Event(Struct, omit_defaults=True):
+    """Something that happened to a frame: a failure, a recovery or a doubt about the input."""
+
+    kind: str
+    detail: str
+    round: int | None = None
+    pu: int | None = None
+    pid: int | None = None
+
+
+class Usage(Struct):
+    """What one PU did for a job. Bytes are those of encoded payloads."""
+
+    pu: int
+    pid: int
+    clusters: list[int]
+    seconds: float = 0.0  # of processor time, in rounds
+    bytes_sent: int = 0
+    bytes_received: int = 0
+
+
+class Message(Struct, tag=True, array_like=True):
+    """A message travels as a msgpack array: its class name, then its fields."""
+
+
+class Hello(Message):
+    """PU or client to CCU. It is answered once the station has ``pus`` members."""
+
+    pus: Index = 0
+
+
+class Welcome(Message):
+    """CCU to PU or client."""
+
+    pid: int
+    down_port: Annotated[int, Meta(ge=1, le=65535)]
+    up_port: Annotated[int, Meta(ge=1, le=65535)]
+    pu_pids: dict[str, int]  # by PU number
+
+
+class Subscribed(Message):
+    """CCU to PU, published: its subscription has arrived, so it will miss nothing."""
+
+
+class Join(Message):
+    """PU to CCU: ready for work."""
+
+    pid: int
+    algorithms: list[str]
+    number: PuNumber | None = None  # the one that it would like
+
+
+class Fence(Message):
+    """CCU to PU: no longer a member. It must forget its work and join afresh."""
+
+    reason: str
+
+
+class Submit(Message):
+    """Client to CCU: a job."""
+
+    ticket: Index
+    job: Job
+    samples: bytes  # Y (F, K, S, M, T) and noise_var (F, K), packed
+    digest: bytes
+    pilots: bytes | None  # None if the CCU should have them already
+    memory: list[bytes]
+    policy: Policy = "replay"
+    faults: list[Fault] = []
+
+
+class Assign(Message):
+    """CCU to PU: take a seat at a job, and catch up with its ``log``."""
+
+    seat: int
+    job: Job
+    clusters: list[Index]
+    observations: list[bytes]
+    memory: list[bytes]
+    digest: bytes
+    pilots: bytes | None  # None if this PU has them already
+    log: list[Round]
+    faults: list[Fault]
+
+
+class Release(Message):
+    """CCU to PU: give up a seat."""
+
+    seat: int
+
+
+class Report(Message):
+    """PU to CCU, published: step C of a round."""
+
+    seat: int
+    number: int
+    messages: list[bytes | None]
+    settled: list[bool]
+
+
+class Bundle(Message):
+    """CCU to PU, published: a closed round, for whichever of ``seats`` the PU holds."""
+
+    seats: list[int]
+    round: Round
+
+
+class Progress(Message):
+    """PU to CCU, published: a round of the log is replayed."""
+
+    seat: int
+
+
+class Finish(Message):
+    """PU to CCU: a seat's estimates."""
+
+    seat: int
+    answers: list[PackedAnswer]
+    seconds: Seconds
+
+
+class Raised(Message):
+    """PU to CCU: a seat's algorithm raised an exception, and the seat is given up."""
+
+    seat: int
+    detail: str
+    bad_input: bool = False
+
+
+class Result(Message):
+    """CCU to client: how a job ended."""
+
+    ticket: int
+    status: Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-pilots"]
+    detail: str = ""
+    answers: list[PackedAnswer] = []  # empty for a cluster that was lost
+    tallies: list[Tally] = []
+    lost: list[int] = []
+    events: list[Event] = []
+    usage: list[Usage] = []
+    pilot_bytes: int = 0
+
+
+AnyMessage = (
+    Hello
+    | Welcome
+    | Subscribed
+    | Join
+    | Fence
+    | Submit
+    | Assign
+    | Release
+    | Report
+    | Bundle
+    | Progress
+    | Finish
+    | Raised
+    | Result
+)
