@@ -1,9 +1,12 @@
 """C-VBL: the centralized algorithm of the D-VBL paper (eqs. 14-26), as printed."""
 
+from typing import Any
+
 import numpy as np
 
 from vbl_bs.estimators.mixture import MixtureNode
 from vbl_bs.estimators.node import Step
+from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
 
@@ -12,12 +15,20 @@ class Cvbl(MixtureNode):
 
     centralized = True
 
+    def __init__(self, problem: Problem, options: Any) -> None:
+        super().__init__(problem, options)
+        self.update_common_precision()
+
     def step(self) -> Step:
         settled = self.update_posterior()
         self.update_weights(self.eta())
         self.update_local_precisions()
-        self.alpha_common[:] = 1 / np.mean(1 / self.alpha_user, axis=0)  # eq. 26
+        self.update_common_precision()
         return Step(settled)
+
+    def update_common_precision(self) -> None:
+        """Eq. 26."""
+        self.alpha_common = 1 / np.mean(1 / self.alpha_user, axis=0, keepdims=True)
 
     def eta(self) -> Array:
         """Eqs. 23-24, the same for every cluster: (3, B, N)."""

@@ -32,12 +32,13 @@ class MixtureNode(Node):
         users, subbands, antennas, _ = problem.Y.shape
         clusters, rows = len(problem.sizes), problem.sensing.rows
         self.columns: int = subbands * antennas  # M: subbands share a support, as antennas do
-        self.alpha_user = np.full((users, rows), INITIAL_PRECISION)
-        self.alpha_cluster = np.full((clusters, rows), INITIAL_PRECISION)
-        self.alpha_common = np.full((clusters, rows), INITIAL_PRECISION)
         self.z = np.full((3, clusters, rows), 1 / 3)  # user, cluster, common
         self.mu = np.zeros((users, subbands, antennas, rows), problem.Y.dtype)
-        self.sigma = np.zeros((users, 1, rows))
+        # The paper's start is for mean |h|^2 = 1, and noise takes a share of the received power.
+        channel_power = np.maximum(1 - problem.noise, 0.05)
+        self.sigma = np.tile(channel_power[:, None, None] / INITIAL_PRECISION, rows)
+        self.update_local_precisions()
+        self.alpha_common = self.alpha_cluster
         self.rounds = 0
 
     def prior_variance(self) -> Array:
