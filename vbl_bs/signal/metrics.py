@@ -1,4 +1,6 @@
-"""How close an estimate is to the true channel."""
+"""How close an estimate is to the true channel and its support."""
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,3 +24,25 @@ def nmse_db(H_hat: Array, H: Array) -> float:
     """Each user's own error ratio, averaged and then in dB. The last two axes are (M, N)."""
     matrices = (-1, *H.shape[-2:])
     return mean_db(error_ratios(H_hat.reshape(matrices), H.reshape(matrices)))
+
+
+def nser(found: Array, support: Array) -> Array:
+    """The normalized support error rate: the share of the N rows that are wrong.
+
+    A trace (rounds, L, N) against the common support (N,) gives (rounds, L).
+    """
+    rates: Array = np.not_equal(found, support).mean(axis=-1)
+    return rates
+
+
+class SupportRecovery(NamedTuple):
+    exact: float  # the share of users whose support is right in every row
+    detection: float  # the share of active rows that were found
+    false_alarm: float  # the share of inactive rows that were declared active
+
+
+def support_recovery(found: Array, support: Array) -> SupportRecovery:
+    """For boolean supports (..., N). A share of no rows is NaN."""
+    found, support = np.broadcast_arrays(np.asarray(found, bool), np.asarray(support, bool))
+    shares = ((found == support).all(axis=-1), found[support], found[~support])
+    return SupportRecovery(*(float(s.mean()) if s.size else float("nan") for s in shares))
