@@ -4,57 +4,137 @@ from collections.abc import Iterator
 from typing import Annotated
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta
+from msgspec.structs import force_setattr
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError
+from vbl_bs.signal.algebra import Array, complex_normal
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.signal.frame import Frame, sound
-from vbl_bs.signal.pilots import draw_pilots
-from vbl_bs.signal.sparse_channel import draw_gains, draw_support
+from vbl_bs.signal.frame import Frame
+from vbl_bs.signal.joint_sparse import draw_entries, draw_node_pilots
+from vbl_bs.signal.multipath import draw_rays, superpose
+from vbl_bs.signal.sounding import Draw, Sounding
+from vbl_bs.signal.sparse_channel import draw_gains, draw_support, share
 
 Count = Annotated[int, Meta(ge=0)]
+Paths = Annotated[int, Meta(ge=0, le=100)]
+Rng = np.random.Generator
+Truth = tuple[Array, Array | None, Array | None]  # H, its support and its row variances
 
 
-class Scenario(Struct, frozen=True, kw_only=True):
-    """The defaults are Section VI of the paper."""
+class Scenario(Sounding, frozen=True, kw_only=True):
+    """The defaults are Section VI of the paper. docs/cli.md describes each field."""
 
+    channel: str = "sparse"  # or "multipath", "iid" or "joint"
     antennas: int = 256  # N
     users: int = 20  # K
     user_antennas: int = 2  # M
-    pilots: int = 52  # T
     clusters: int = 4  # L
-    snr_db: Annotated[float, Meta(ge=-100, le=300)] = 20.0
+    subbands: int = 1  # S
+    support_frames: Count = 1  # frames for which the scatterers stay; 0 is for ever
+    # sparse
     common_rows: Count = 14
     cluster_rows: Count = 6
     user_rows: Count = 4
     leakage: Annotated[float, Meta(ge=0, le=1)] = 0.01
-    array: str = "ula"
-    pilot_kind: str = "rademacher"
-    fresh_pilots: bool = False  # draw new pilots for each frame, not once for all
+    # multipath
+    common_paths: Paths = 2
+    cluster_paths: Paths = 3
+    user_paths: Paths = 1
+    spread_deg: Annotated[float, Meta(ge=0, le=90)] = 1.0
+    delay_ns: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
+    subband_mhz: Annotated[float, Meta(ge=0, le=1e9)] = 2.5
+    # joint, which also takes common_rows
+    source: str = "gaussian"
+    real: bool = False
 
     def __post_init__(self) -> None:
-        limits.check_frame(self.users, 1, self.user_antennas, self.antennas, self.pilots)
+        super().__post_init__()
+        self._choose("channel", "sparse", "multipath", "iid", "joint")
+        self._choose("source", "gaussian", "rademacher")
+        limits.check_frame(*self._shape, self.pilots)
+        if self.channel == "joint":  # it has no array, and each node stands alone
+            force_setattr(self, "array", "none")
+            force_setattr(self, "clusters", self.users)
+        elif self.real or self.source != "gaussian":
+            raise InputError('real and source belong to channel = "joint": set that, or drop them')
         if not 1 <= self.clusters <= self.users:
-            raise InputError(f"{self.clusters} clusters of {self.users} users: use 1 to users")
-        rows = self.common_rows + self.cluster_rows + self.user_rows
-        if not 1 <= rows <= self.antennas:
             raise InputError(
-                f"common_rows + cluster_rows + user_rows is {rows}: "
-                f"make it 1 to the {self.antennas} antennas"
+                f"{self.clusters} clusters of {self.users} users: set clusters to 1 to {self.users}"
             )
+        Basis.parse(self.array, self.antennas)
+        self._check_scatterers()
 
-    def frames(self, count: int, seed: int = 0) -> Iterator[Frame]:
+    def _check_scatterers(self) -> None:
+        if self.sparsity is not None and not 1 <= self.sparsity <= self.antennas:
+            rows = " + cluster_rows + user_rows" if self.channel == "sparse" else ""
+            raise InputError(
+                f"common_rows{rows} is {self.sparsity}: make it 1 to the {self.antennas} antennas"
+            )
+        if self.channel == "multipath":
+            if not self.common_paths + self.cluster_paths + self.user_paths:
+                raise InputError("common_paths + cluster_paths + user_paths is 0: give a path")
+            if self.array == "none":
+                raise InputError("a multipath channel needs an array: use ula or upa:COLSxROWS")
+
+    @property
+    def sparsity(self) -> int | None:
+        """Each user's number of active rows, where the model has one."""
+        rows = self.common_rows + self.cluster_rows + self.user_rows
+        return {"sparse": rows, "joint": self.common_rows}.get(self.channel)
+
+    @property
+    def groups(self) -> Array:
+        """(K,) cluster labels."""
+        return np.arange(self.users) * self.clusters // self.users
+
+    def frames(self, count: int, seed: int = 0, Q: Array | None = None) -> Iterator[Frame]:
         """``count`` frames. A longer run with the same seed begins with the same ones."""
-        rng = np.random.default_rng(seed)
-        basis = Basis.parse(self.array, self.antennas)
-        groups = np.arange(self.users) * self.clusters // self.users
+        return (self.frame(seed, index, Q) for index in range(count))
+
+    def frame(self, seed: int = 0, index: int = 0, Q: Array | None = None) -> Frame:
+        """Frame ``index`` of the run with this ``seed``. ``Q`` (N, T) replaces the drawn pilots."""
+        epoch = index // self.support_frames if self.support_frames else 0
+        draw = getattr(self, f"_draw_{self.channel}")
+        H, support, variances = draw(Draw.SCATTERERS.rng(seed, epoch), Draw.GAINS.rng(seed, index))
+        H = H if self.subbands > 1 else H[:, 0]
+        power = 1.0
+        if self.channel == "joint":
+            power = self.common_rows / self.antennas
+            Q = self._node_pilots(seed, index) if Q is None else Q
+        R, Q, noise_var = self.observe(H, seed, index, Q, power)
+        return Frame(R, Q, noise_var, self.groups, H=H, support=support, variances=variances)
+
+    @property
+    def _shape(self) -> tuple[int, int, int, int]:
+        return self.users, self.subbands, self.user_antennas, self.antennas
+
+    def _draw_sparse(self, scatterers: Rng, gains: Rng) -> Truth:
         rows = self.common_rows, self.cluster_rows, self.user_rows
-        for index in range(count):
-            if index == 0 or self.fresh_pilots:
-                Q = draw_pilots(rng, self.pilot_kind, self.antennas, self.pilots, basis)
-            support = draw_support(rng, groups, self.antennas, *rows)
-            X, variances = draw_gains(rng, support, (self.user_antennas,), self.leakage)
-            H = basis.to_channel(X)
-            R, noise_var = sound(rng, H, Q, self.snr_db, power=1)
-            yield Frame(R, Q, noise_var, groups, H=H, support=support, variances=variances)
+        support = draw_support(scatterers, self.groups, self.antennas, *rows)
+        X, variances = draw_gains(gains, support, self._shape[1:3], self.leakage)
+        return Basis.parse(self.array, self.antennas).to_channel(X), support, variances
+
+    def _draw_multipath(self, scatterers: Rng, gains: Rng) -> Truth:
+        owners = share(self.groups, self.common_paths, self.cluster_paths, self.user_paths)
+        grid = Basis.parse(self.array, self.antennas).grid
+        assert grid is not None
+        rays = draw_rays(scatterers, owners, self.spread_deg)
+        delay = 1e-3 * self.delay_ns * self.subband_mhz
+        return superpose(gains, rays, self._shape, grid, delay), None, None
+
+    def _draw_iid(self, scatterers: Rng, gains: Rng) -> Truth:
+        return complex_normal(gains, self._shape), None, np.ones((self.users, self.antennas))
+
+    def _draw_joint(self, scatterers: Rng, gains: Rng) -> Truth:
+        support = draw_support(scatterers, self.groups, self.antennas, self.common_rows, 0, 0)
+        X = draw_entries(gains, self._shape, self.source, self.real) * support[:, None, None]
+        return Basis().to_channel(X), support, support.astype(float)
+
+    def _node_pilots(self, seed: int, index: int) -> Array:
+        sets = self.subbands if self.subband_pilots == "different" else 1
+        shape = self.users, sets, self.antennas, self.pilots
+        limits.check_memory(64 * np.prod(shape, dtype=float), "Q", "use fewer users or pilots")
+        rng = Draw.PILOTS.rng(seed, index if self.fresh_pilots else 0)
+        return draw_node_pilots(rng, shape, self.real)

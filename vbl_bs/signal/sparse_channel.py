@@ -5,16 +5,20 @@ import numpy as np
 from vbl_bs.signal.algebra import Array, complex_normal
 
 
+def share(groups: Array, common: int, cluster: int, own: int) -> list[tuple[Array, int]]:
+    """The three levels of eq. 6: each set of users, and how many scatterers it has to itself."""
+    owners = [(np.arange(len(groups)), common)]
+    owners += [(np.flatnonzero(groups == label), cluster) for label in np.unique(groups)]
+    return owners + [(np.array([user]), own) for user in range(len(groups))]
+
+
 def draw_support(
     rng: np.random.Generator, groups: Array, antennas: int, common: int, cluster: int, own: int
 ) -> Array:
     """Eq. 6, as (K, N) bool. Rows are disjoint while they fit in N, and are then reused."""
     support = np.zeros((len(groups), antennas), bool)
-    owners = [(np.arange(len(groups)), common)]
-    owners += [(np.flatnonzero(groups == label), cluster) for label in np.unique(groups)]
-    owners += [(np.array([user]), own) for user in range(len(groups))]
     unused = rng.permutation(antennas)
-    for users, count in owners:
+    for users, count in share(groups, common, cluster, own):
         if count <= len(unused):
             rows, unused = unused[:count], unused[count:]
         else:

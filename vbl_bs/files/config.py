@@ -1,0 +1,154 @@
+"""The settings of a run: a TOML file, with overrides from the command line or a sweep."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct, to_builtins
+
+from vbl_bs import limits
+from vbl_bs.errors import InputError, unknown
+from vbl_bs.files.paths import find_config
+from vbl_bs.signal.scenario import Scenario
+from vbl_bs.signal.sounding import Sounding
+from vbl_bs.validation import validated
+
+_TABLES = ("scenario", "files", "estimator", "station")
+_PATHS = ("files.channels", "files.pilot_file", "files.dictionary", "station.keys")
+
+
+class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The user's own data, and how to read them."""
+
+    channels: str | None = None  # true channels, in place of a simulated cell
+    pilot_file: str | None = None
+    dictionary: str | None = None
+    layout: str | None = None
+    axes: str | None = None
+    pilot_axes: str | None = None
+    ports: str | None = None  # the order of a panel's ports, slowest first
+    variables: dict[str, str] = {}  # the file's name for R, Q, H and the rest
+    select: dict[str, int | str] = {}  # an index or a slice, for some of the channels' axes
+
+
+class Station(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Where the nodes run."""
+
+    pus: Annotated[int, Meta(ge=0, le=limits.LIMITS["PUs"])] = 4  # 0 is in this process
+    connect: str | None = None
+    keys: str | None = None
+
+
+class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """``scenario`` and ``estimator`` hold only the keys that were set."""
+
+    frames: Annotated[int, Meta(ge=1)] | None = None
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    scenario: dict[str, Any] = {}
+    files: Files = Files()
+    estimator: dict[str, Any] = {}  # checked by station.settings.Settings.parse
+    station: Station = Station()
+
+    @classmethod
+    def load(cls, name: str | Path | None, overrides: Mapping[str, Any] | None = None) -> Config:
+        """From a file or a shipped config. None is the paper's scenario."""
+        if name is None:
+            return cls.parse({}, overrides)
+        path = find_config(name)
+        return cls.parse(read_toml(path), overrides, path.parent)
+
+    @classmethod
+    def parse(
+        cls,
+        tables: Mapping[str, Any],
+        overrides: Mapping[str, Any] | None = None,
+        folder: Path | None = None,
+    ) -> Config:
+        """Keys may be nested, dotted or bare. Paths in ``tables`` are relative to ``folder``."""
+        values = _qualified(tables)
+        for key in values.keys() & _PATHS if folder else ():
+            if isinstance(values[key], str) and not values[key].startswith("sample:"):
+                values[key] = str(Path(folder or "", Path(values[key]).expanduser()).absolute())
+        nested = _nested(values | _qualified(overrides or {}))
+        nested["files"] = validated(nested.get("files", {}), Files, "files key")
+        nested["station"] = validated(nested.get("station", {}), Station, "station key")
+        config = validated(nested, cls, "key")
+        for key in config.scenario.keys() - set(Scenario.__struct_fields__):
+            raise unknown("scenario key", key, Scenario.__struct_fields__)
+        return config
+
+    def override(self, values: Mapping[str, Any]) -> Config:
+        """A copy with some bare or dotted keys changed."""
+        return self.parse(to_builtins(self), values)
+
+    def check_scenario_within(self, allowed: tuple[str, ...], reason: str) -> None:
+        """Refuse scenario keys that would have no effect."""
+        if idle := sorted(self.scenario.keys() - {*allowed, "clusters"}):
+            raise InputError(f"{', '.join(idle)} cannot be set, as {reason}: remove the setting")
+
+
+_HOMES = {
+    key: table
+    for table, kind in (("scenario", Scenario), ("files", Files), ("station", Station))
+    for key in kind.__struct_fields__
+}
+BARE_KEYS = ("frames", "seed", *_HOMES)
+SOUNDING_KEYS = Sounding.__struct_fields__
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """The tables of a TOML file."""
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write key = value, with a point in numbers, "
+            "and text or paths in 'single quotes'"
+        ) from None
+    except OSError as error:
+        raise InputError(f"cannot read {path} ({error.strerror}): check the file") from None
+
+
+def qualify(key: str) -> str:
+    """The dotted form of a key. A bare key that no other table has is the estimator's."""
+    head, dot, rest = key.strip().partition(".")
+    head = head.lower().replace("-", "_")
+    if head in _TABLES and dot:
+        name, dot, entry = rest.partition(".")
+        return f"{head}.{name.lower().replace('-', '_')}{dot}{entry}"
+    if head in _TABLES:
+        raise InputError(f"{head} is a table: set one of its keys, as in {head}.KEY")
+    if dot and head not in ("variables", "select"):
+        raise unknown("table", head, _TABLES)
+    return (
+        head if head in ("frames", "seed") else f"{_HOMES.get(head, 'estimator')}.{head}{dot}{rest}"
+    )
+
+
+def _qualified(tables: Mapping[str, Any]) -> dict[str, Any]:
+    return {qualify(key): value for key, value in _leaves(tables)}
+
+
+def _leaves(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in values.items():
+        *tables, name = key.split(".", 2)
+        place = nested
+        for table in tables:
+            if not isinstance(place := place.setdefault(table, {}), dict):
+                raise InputError(f"{table} is set both as a value and as a table: keep one")
+        place[name] = value
+    return nested
