@@ -11,6 +11,7 @@ from vbl_bs.limits import LIMITS
 VERSION = 1
 
 Policy = Literal["replay", "merge", "drop"]
+Status = Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-pilots"]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 PuNumber = Annotated[int, Meta(ge=0, lt=LIMITS["PUs"])]
 PackedAnswer = dict[str, bytes]  # each array of an Answer, packed
@@ -52,9 +53,10 @@ class Message(Struct, tag=True, array_like=True):
 
 
 class Hello(Message):
-    """PU or client to CCU. It is answered once the station has ``pus`` members."""
+    """PU or client to CCU. It is answered once there are ``pus`` members, or ``within`` ends."""
 
     pus: Index = 0
+    within: Annotated[float, Meta(ge=0, le=600)] = 0.0
 
 
 class Welcome(Message):
@@ -159,7 +161,7 @@ class Result(Message):
     """CCU to client: how a job ended."""
 
     ticket: int
-    status: Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-pilots"]
+    status: Status
     detail: str = ""
     answers: list[PackedAnswer] = []  # empty for a cluster that was lost
     tallies: list[Tally] = []
@@ -167,21 +169,3 @@ class Result(Message):
     events: list[Event] = []
     usage: list[Usage] = []
     pilot_bytes: int = 0
-
-
-AnyMessage = (
-    Hello
-    | Welcome
-    | Subscribed
-    | Join
-    | Fence
-    | Submit
-    | Assign
-    | Release
-    | Report
-    | Bundle
-    | Progress
-    | Finish
-    | Raised
-    | Result
-)

@@ -1,0 +1,257 @@
+"""Every decision of the CCU, as a state machine without sockets or a clock.
+
+Feed it ``subscribed``, ``unsubscribed``, ``receive`` and ``tick``, and send what it leaves in
+``outbox``. Each of them ends in ``_settle``, which brings the seats into line with the runs.
+"""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from hashlib import sha256
+from itertools import count
+from typing import Any
+
+from msgspec.structs import replace
+
+from ccu.intake import observations_of
+from ccu.members import Member, admit
+from ccu.placement import place
+from ccu.run import EXCEPTION_STRIKES, Run, Seat
+from vbl_bs.limits import LIMITS
+from vbl_bs.wire import messages as m
+from vbl_bs.wire.recent import Recent
+
+log = logging.getLogger("vbl_bs.ccu")
+
+WINDOW = 3  # jobs on the PUs at once: one computes while another's messages travel
+GATHER = 3.0  # seconds from the first join, after which work starts without the others
+SLOWEST_FLOPS = 1e9  # a PU slower than this for longer than the patience is stuck
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a CCU is set up."""
+
+    pus: int = 1  # to wait for before the first job, so that it is spread over all
+    patience: float = 10.0  # seconds for a round, beyond its work; and for a PU, if none is left
+    queue: int = 32  # jobs held, running or waiting
+    on_stuck: Callable[[int], None] | None = None  # called with the process id of a stuck PU
+
+
+class Broker:
+    def __init__(self, setup: Setup, welcome: m.Welcome) -> None:
+        self.setup = setup
+        self.outbox: list[tuple[bytes, m.Message]] = []
+        self.members: dict[bytes, Member] = {}
+        self.runs: list[Run] = []
+        self.dropped: Counter[str] = Counter()
+        self._welcome = welcome
+        self._now = 0.0
+        self._subscribers: set[bytes] = set()
+        self._waiting: dict[bytes, tuple[int, float]] = {}  # for a Welcome: PUs wanted, until
+        self._pilots: Recent[bytes] = Recent(4)
+        self._seat_ids = count()
+        self._news: deque[m.Event] = deque(maxlen=64)  # what hit no job, for the next result
+        self._opens: float | None = None  # when work may start
+        self._unserved_since: float | None = None
+
+    def subscribed(self, peer: bytes) -> None:
+        self._subscribers.add(peer)
+        self.outbox.append((peer, m.Subscribed()))
+
+    def unsubscribed(self, peer: bytes, now: float) -> None:
+        """The peer's connection closed, or its heartbeats stopped."""
+        self._now = now
+        self._subscribers.discard(peer)
+        if member := self.members.get(peer):
+            self._expel(member, "pu-lost", "died, froze or was cut off")
+            self._settle()
+
+    def receive(self, peer: bytes, role: str, message: m.Message, now: float) -> None:
+        """``role`` is that of the key with which the peer authenticated."""
+        self._now = now
+        match role, message:
+            case "pu", m.Report() | m.Progress() | m.Finish() | m.Raised() as about_seat:
+                self._hear(peer, about_seat)
+            case "pu", m.Join() as join:
+                self._join(peer, join)
+            case "client", m.Submit() as submit:
+                self._submit(peer, submit)
+            case _, m.Hello(pus, within):
+                self._waiting[peer] = pus, now + within
+            case _:
+                self.drop("unexpected")
+        self._settle()
+
+    def tick(self, now: float) -> None:
+        """Call this a few times a second: it finds the PUs that are alive but stuck."""
+        self._now = now
+        for member in list(self.members.values()):
+            flops = sum(seat.run.flops(seat) for seat in self._owed(member))
+            allowed = self.setup.patience + flops / SLOWEST_FLOPS
+            if flops and now - member.heard > allowed:
+                self._expel(member, "pu-stuck", f"finished no round in {allowed:.1f} s")
+                if self.setup.on_stuck:
+                    self.setup.on_stuck(member.pid)
+        self._settle()
+
+    def drop(self, why: str) -> None:
+        self.dropped[why] += 1
+        _log("dropped", why=why, count=self.dropped[why])
+
+    # Members
+
+    def _join(self, peer: bytes, join: m.Join) -> None:
+        if peer in self.members:
+            return self.drop("stale")
+        if peer not in self._subscribers or len(self.members) >= LIMITS["PUs"]:
+            return self.outbox.append((peer, m.Fence("not admitted")))
+        member = admit(self.members, peer, join, self._now)
+        _log("pu-joined", pu=member.number, pid=member.pid, members=len(self.members))
+        self._opens = self._now + GATHER if self._opens is None else self._opens
+        if self._now >= self._opens:
+            detail = f"PU {member.number} joined"
+            self._news.append(m.Event("pu-joined", detail, None, member.number, member.pid))
+        elif len(self.members) >= self.setup.pus:
+            self._opens = self._now
+        return None
+
+    def _expel(self, member: Member, kind: str, what: str) -> None:
+        """Whatever it sends from now on is stale, so it does no harm if it wakes."""
+        del self.members[member.id]
+        self.outbox.append((member.id, m.Fence(what)))
+        _log(kind, pu=member.number, pid=member.pid, members=len(self.members))
+        detail = f"PU {member.number} {what}"
+        seats = self._seats(member)
+        if not seats:
+            self._news.append(m.Event(kind, detail, None, member.number, member.pid))
+        for run in {seat.run: None for seat in seats}:
+            run.note(kind, detail, member)
+        for seat in seats:
+            seat.run.vacate(seat, strikes=1)
+
+    def _seats(self, member: Member) -> list[Seat]:
+        return [seat for run in self.runs for seat in run.seats if seat.member is member]
+
+    def _owed(self, member: Member) -> list[Seat]:
+        return [seat for seat in self._seats(member) if not seat.report]
+
+    # Jobs
+
+    def _submit(self, client: bytes, submit: m.Submit) -> None:
+        def answer(status: m.Status, detail: str = "") -> None:
+            self.outbox.append((client, m.Result(submit.ticket, status, detail)))
+
+        if any((run.client, run.ticket) == (client, submit.ticket) for run in self.runs):
+            return self.drop("stale")
+        if submit.pilots is not None:
+            submit = replace(submit, digest=sha256(submit.pilots).digest())
+        pilots = self._pilots.use(submit.digest, submit.pilots) or submit.pilots
+        if pilots is None:
+            return answer("need-pilots")
+        if len(self.runs) >= self.setup.queue:
+            return answer("busy")
+        if self.members and not self._able(submit.job.algorithm):
+            return answer(
+                "refused",
+                f"no PU has the algorithm {submit.job.algorithm!r}: put it in a .py file, "
+                "and load that as a plug-in before the PUs start",
+            )
+        try:
+            self.runs.append(Run(client, submit, pilots, observations_of(submit, pilots)))
+        except ValueError as error:
+            self.drop("malformed")
+            answer("refused", str(error))
+        return None
+
+    def _hear(self, peer: bytes, message: m.Report | m.Progress | m.Finish | m.Raised) -> None:
+        member = self.members.get(peer)
+        seats = self._seats(member) if member else []
+        seat = next((seat for seat in seats if seat.id == message.seat), None)
+        if member:
+            member.heard = self._now
+        if seat is None:
+            self.drop("stale")
+        elif isinstance(message, m.Raised) and message.bad_input:
+            self._end(seat.run, seat.run.result("refused", message.detail))
+        elif isinstance(message, m.Raised):
+            detail = f"PU {seat.member.number} raised {message.detail}"
+            seat.run.note("pu-error", detail, seat.member)
+            seat.run.vacate(seat, EXCEPTION_STRIKES)
+        elif not isinstance(message, m.Progress) and not seat.run.accept(seat, message):
+            self.drop("stale")
+
+    def _settle(self) -> None:
+        for run in list(self.runs):
+            if result := run.verdict():
+                self._end(run, result)
+            elif all(seat.report for seat in run.seats):
+                self._broadcast(run)
+        # After a failure the jobs that it hit run alone, so that a guilty one fails alone.
+        window = 1 if any(run.strikes for run in self.runs) else WINDOW
+        for run in self.runs[window:]:
+            self._release(run)
+        unserved = [run for run in self.runs[:window] if run.orphans and not self._seat(run)]
+        self._give_up_on(unserved)
+        self._greet()
+
+    def _broadcast(self, run: Run) -> None:
+        idle = [seat.member for seat in run.seats if not self._owed(seat.member)]
+        if closed := run.close_round():
+            for member in idle:
+                member.heard = self._now
+            bundle = m.Bundle([seat.id for seat in run.seats], closed)
+            views = [(seat, run.view(closed, seat)) for seat in run.seats]
+            if all(view is closed for _, view in views):  # one message, encoded once
+                self.outbox += [(peer, bundle) for peer in {s.member.id: 0 for s in run.seats}]
+            else:
+                self.outbox += [(s.member.id, m.Bundle([s.id], view)) for s, view in views]
+
+    def _able(self, algorithm: str) -> list[Member]:
+        return [member for member in self.members.values() if algorithm in member.algorithms]
+
+    def _seat(self, run: Run) -> bool:
+        """Find the orphans a place. False if no PU can take them."""
+        able = self._able(run.job.algorithm)
+        if able and self._opens is not None and self._now >= self._opens:
+            loads = {member: sum(seat.users for seat in self._seats(member)) for member in able}
+            for member, clusters in place(run, loads).items():
+                if not self._owed(member):
+                    member.heard = self._now
+                self.outbox.append((member.id, run.seat(next(self._seat_ids), member, clusters)))
+        return bool(able)
+
+    def _release(self, run: Run) -> None:
+        for seat in list(run.seats):
+            self.outbox.append((seat.member.id, m.Release(seat.id)))
+            run.vacate(seat)
+
+    def _give_up_on(self, unserved: list[Run]) -> None:
+        if not unserved:
+            self._unserved_since = None
+        elif self._unserved_since is None:
+            self._unserved_since = self._now
+        elif self._now - self._unserved_since > self.setup.patience:
+            detail = f"no PU is left, and none joined in {self.setup.patience:g} s: start one"
+            for run in unserved:
+                self._end(run, run.result("no-pus", detail))
+
+    def _end(self, run: Run, result: m.Result) -> None:
+        self._release(run)
+        self.runs.remove(run)
+        result.events += self._news
+        self._news.clear()
+        self.outbox.append((run.client, result))
+        _log(f"job-{result.status}", algorithm=run.job.algorithm, rounds=len(run.log))
+
+    def _greet(self) -> None:
+        for peer, (wanted, until) in list(self._waiting.items()):
+            if len(self.members) >= wanted or self._now >= until:
+                del self._waiting[peer]
+                pids = {str(member.number): member.pid for member in self.members.values()}
+                self.outbox.append((peer, replace(self._welcome, pu_pids=pids)))
+
+
+def _log(event: str, **fields: Any) -> None:
+    log.info(event, extra={"fields": fields})

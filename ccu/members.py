@@ -1,0 +1,29 @@
+"""The PUs that belong to the station."""
+
+from dataclasses import dataclass, field
+from itertools import count
+
+from vbl_bs.wire.messages import Join
+from vbl_bs.wire.recent import Recent
+
+
+@dataclass(eq=False)
+class Member:
+    """One link of one PU. A PU that rejoins is a new member, so its old messages are stale."""
+
+    id: bytes
+    number: int
+    pid: int
+    algorithms: frozenset[str]
+    heard: float  # when it last spoke, or was last given work while idle
+    pilots: Recent[bool] = field(default_factory=Recent)
+
+
+def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> Member:
+    """Add a member, under the number that it asks for or else the lowest free one."""
+    taken = {member.number for member in members.values()}
+    number = join.number
+    if number is None or number in taken:
+        number = next(n for n in count() if n not in taken)
+    member = members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now)
+    return member

@@ -1,0 +1,179 @@
+"""One job at the CCU: who holds its clusters, and the log from which any of them can be rebuilt."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from ccu.members import Member
+from vbl_bs.estimators.ledger import Ledger, Round
+from vbl_bs.wire.messages import (
+    Assign,
+    Event,
+    Finish,
+    PackedAnswer,
+    Report,
+    Result,
+    Status,
+    Submit,
+    Usage,
+)
+
+# A cluster that has cost this many PUs is taken for the cause. An exception counts three times,
+# as it will repeat.
+MAX_STRIKES = 6
+EXCEPTION_STRIKES = 3
+
+
+@dataclass(eq=False)
+class Seat:
+    """Some clusters of a run, on one member."""
+
+    id: int
+    run: Run
+    member: Member
+    clusters: list[int]
+    usage: Usage
+    report: Report | None = None  # of the open round
+
+    @property
+    def users(self) -> int:
+        return self.run.users(self.clusters)
+
+
+class Run:
+    """Each cluster is an orphan, seated, lost or answered. Rounds close while none is an orphan."""
+
+    def __init__(
+        self, client: bytes, submit: Submit, pilots: bytes, observations: list[bytes]
+    ) -> None:
+        self.client = client
+        self.ticket = submit.ticket
+        self.job = submit.job
+        self.policy = submit.policy
+        self.orphans = list(range(len(self.job.clusters)))
+        self.seats: list[Seat] = []
+        self.lost: list[int] = []
+        self.strikes: Counter[int] = Counter()
+        self.failed_on: set[Member] = set()
+        self.events: list[Event] = []
+        self.ledger = Ledger(self.job, observations)
+        self.log: list[Round] = []
+        self._pilots, self._digest = pilots, submit.digest
+        self._observations, self._memory, self._faults = observations, submit.memory, submit.faults
+        self._answers: list[PackedAnswer] = [{} for _ in observations]
+        self._usage: list[Usage] = []
+        self._pilot_bytes = 0
+
+    def users(self, clusters: list[int]) -> int:
+        return self.job.frames * sum(len(self.job.clusters[cluster]) for cluster in clusters)
+
+    def flops(self, seat: Seat) -> float:
+        """A generous count for one round: a T x T solve against all pilots, for each user."""
+        subbands, antennas, pilots = self.job.shape
+        return seat.users * len(self._pilots) * (pilots + subbands * antennas)
+
+    def note(self, kind: str, detail: str, member: Member) -> None:
+        number = len(self.log) + bool(self.ledger.running)
+        self.events.append(Event(kind, detail, number, member.number, member.pid))
+
+    def seat(self, seat_id: int, member: Member, clusters: list[int]) -> Assign:
+        """Give orphans to a member, with everything that it needs to catch up."""
+        seat = Seat(seat_id, self, member, clusters, Usage(member.number, member.pid, clusters))
+        self.seats.append(seat)
+        self._usage.append(seat.usage)
+        self.orphans = [cluster for cluster in self.orphans if cluster not in clusters]
+        if any(self.strikes[cluster] for cluster in clusters):
+            detail = f"adopted {_named(clusters)} and replayed {len(self.log)} rounds"
+            self.note("replay", f"PU {member.number} {detail}", member)
+        slots = self.job.slots(clusters)
+        observations = [self._observations[slot] for slot in slots]
+        seat.usage.bytes_received += sum(map(len, observations))
+        pilots = None if member.pilots.use(self._digest, True) else self._pilots
+        self._pilot_bytes += len(pilots or b"")
+        faults = [fault for fault in self._faults if fault.pu == member.number]
+        self._faults = [fault for fault in self._faults if fault.pu != member.number]
+        memory = [self._memory[slot] for slot in slots]
+        log = [self.view(closed, seat) for closed in self.log]
+        return Assign(
+            seat_id, self.job, clusters, observations, memory, self._digest, pilots, log, faults
+        )
+
+    def vacate(self, seat: Seat, strikes: int = 0) -> None:
+        """Take a seat back. With ``strikes`` it failed, and the policy decides what follows."""
+        self.seats.remove(seat)
+        if strikes and self.policy != "replay":
+            self.lost += seat.clusters
+            fate = "not estimated" if self.policy == "drop" else "merged into other clusters"
+            detail = f"the {seat.users} users of {_named(seat.clusters)} are {fate}"
+            self.note(self.policy, detail, seat.member)
+            return
+        self.orphans = sorted(self.orphans + seat.clusters)
+        if strikes:
+            self.strikes.update(dict.fromkeys(seat.clusters, strikes))
+            self.failed_on.add(seat.member)
+
+    def accept(self, seat: Seat, message: Report | Finish) -> bool:
+        """Take a seat's report or answers, unless they are stale, repeated or misshapen."""
+        slots = self.job.slots(seat.clusters)
+        if isinstance(message, Finish):
+            if self.ledger.running or len(message.answers) != len(slots):
+                return False
+            for slot, answer in zip(slots, message.answers, strict=True):
+                self._answers[slot] = answer
+            seat.usage.seconds = message.seconds
+            self.seats.remove(seat)
+            return True
+        shape = message.number, len(message.messages), len(message.settled)
+        expected = len(self.log) + 1, len(slots), self.job.frames
+        if seat.report or not self.ledger.running or shape != expected:
+            return False
+        seat.report = message
+        return True
+
+    def close_round(self) -> Round | None:
+        """Close the open round if every seat has reported."""
+        if self.orphans or not self.seats or not all(seat.report for seat in self.seats):
+            return None
+        messages: list[bytes | None] = [None] * len(self._answers)
+        settled = [True] * self.job.frames
+        for seat in self.seats:
+            assert seat.report
+            for slot, said in zip(self.job.slots(seat.clusters), seat.report.messages, strict=True):
+                messages[slot] = said
+            settled = [a and b for a, b in zip(settled, seat.report.settled, strict=True)]
+            seat.report = None
+        self.log.append(self.ledger.close(messages, settled))
+        return self.log[-1]
+
+    def view(self, closed: Round, seat: Seat) -> Round:
+        """What a seat is sent of a round: the messages of its neighbours alone."""
+        if self.job.graph is not None or self.job.link_loss:
+            heard = self.job.hears(closed.number)[seat.clusters].max(axis=0)
+            heard[seat.clusters] = True
+            wanted = zip(closed.messages, heard.tolist() * self.job.frames, strict=True)
+            closed = Round(
+                closed.number, [m if hears else None for m, hears in wanted], closed.stops
+            )
+        own = sum(len(closed.messages[slot] or b"") for slot in self.job.slots(seat.clusters))
+        seat.usage.bytes_sent += own
+        seat.usage.bytes_received += sum(map(len, filter(None, closed.messages))) - own
+        return closed
+
+    def verdict(self) -> Result | None:
+        """The job's result, once there is one."""
+        if max(self.strikes.values(), default=0) >= MAX_STRIKES:
+            return self.result("failed", f"the frame fails on every PU: {self.events[-1].detail}")
+        if self.policy == "merge" and self.lost:
+            # Let the round end first, so that PUs that fail together are merged together.
+            return self.result("regroup") if all(seat.report for seat in self.seats) else None
+        return None if self.seats or self.orphans else self.result("done")
+
+    def result(self, status: Status, detail: str = "") -> Result:
+        answers = self._answers if status == "done" else []
+        totals = self.ledger.tallies, self.lost, self.events, self._usage, self._pilot_bytes
+        return Result(self.ticket, status, detail, answers, *totals)
+
+
+def _named(clusters: list[int]) -> str:
+    return f"cluster{'s' * (len(clusters) > 1)} {', '.join(map(str, clusters))}"

@@ -1,0 +1,123 @@
+"""The CCU's sockets, around its ``Broker``."""
+
+import logging
+import os
+import time
+from socket import gethostbyname
+
+import zmq
+from zmq.auth.thread import ThreadAuthenticator
+
+from ccu.broker import Broker, Setup
+from vbl_bs.errors import InputError
+from vbl_bs.wire import messages as m
+from vbl_bs.wire import sockets
+from vbl_bs.wire.codec import BadMessage, encode
+from vbl_bs.wire.keys import Keys
+from vbl_bs.wire.sockets import Address, Socket
+
+log = logging.getLogger("vbl_bs.ccu")
+
+TICK = 0.1  # seconds
+
+
+class _Admits:
+    """The authenticator's callback: it lets in the keys of some roles."""
+
+    def __init__(self, keys: Keys, *roles: str) -> None:
+        self._allowed = {keys.public[role].encode() for role in roles}
+
+    def callback(self, domain: str, key: bytes) -> bool:
+        return key in self._allowed
+
+
+class Server:
+    """Control (ROUTER) on the given port, bundles (XPUB) on the next, reports (SUB) on the third.
+
+    Port 0 picks free ports. ``listener`` is a listening descriptor to use as the control port.
+    """
+
+    def __init__(
+        self, address: Address, keys: Keys, setup: Setup, listener: int | None = None
+    ) -> None:
+        self._context = zmq.Context()
+        self._authenticator = ThreadAuthenticator(self._context)
+        self._authenticator.start()
+        self._authenticator.configure_curve_callback("control", _Admits(keys, "pu", "client"))
+        self._authenticator.configure_curve_callback("rounds", _Admits(keys, "pu"))
+        self._roles = {public: role for role, public in keys.public.items()}
+        self._control = sockets.server_socket(self._context, zmq.ROUTER, keys, "control")
+        self._down = sockets.server_socket(self._context, zmq.XPUB, keys, "rounds")
+        self._up = sockets.server_socket(self._context, zmq.SUB, keys, "rounds")
+        self._up.subscribe(b"")
+        if listener is not None:
+            self._control.set(zmq.USE_FD, listener)
+        try:
+            host = gethostbyname(address.host)
+            control, down, up = (
+                _bind(socket, Address(host, address.port and address.port + offset))
+                for offset, socket in enumerate((self._control, self._down, self._up))
+            )
+        except (OSError, zmq.ZMQError) as error:
+            self.close()
+            raise InputError(
+                f"cannot listen on {address} and the next two ports ({error}): choose another"
+            ) from None
+        self.address = address._replace(port=control)
+        self.broker = Broker(setup, m.Welcome(os.getpid(), down, up, {}))
+        log.info("listening", extra={"fields": {"address": str(self.address), "pid": os.getpid()}})
+
+    def serve(self) -> None:
+        """Run until a signal interrupts."""
+        readers = {self._up: self._report, self._down: self._topic, self._control: self._request}
+        poller = zmq.Poller()
+        for socket in readers:
+            poller.register(socket, zmq.POLLIN)
+        next_tick = 0.0
+        while True:
+            for socket, _ in poller.poll(int(1000 * TICK)):
+                try:
+                    readers[socket]()
+                except BadMessage as error:
+                    self.broker.drop(str(error))
+            if (now := time.monotonic()) >= next_tick:
+                self.broker.tick(now)
+                next_tick = now + TICK
+            self._flush()
+
+    def close(self) -> None:
+        self._authenticator.stop()
+        self._context.destroy(linger=0)
+
+    def _report(self) -> None:
+        peer, *chunks = self._up.recv_multipart()
+        self.broker.receive(peer, "pu", sockets.assemble(chunks), time.monotonic())
+
+    def _topic(self) -> None:
+        event = self._down.recv_multipart()[0]
+        if len(event) != 1 + sockets.ID_LENGTH:
+            raise BadMessage("malformed")
+        if event[0]:
+            self.broker.subscribed(event[1:])
+        else:
+            self.broker.unsubscribed(event[1:], time.monotonic())
+
+    def _request(self) -> None:
+        peer, *frames = self._control.recv_multipart(copy=False)
+        role = self._roles[str(frames[0].get("User-Id"))]
+        message = sockets.assemble([frame.bytes for frame in frames])
+        self.broker.receive(peer.bytes, role, message, time.monotonic())
+
+    def _flush(self) -> None:
+        last, data = None, b""
+        for peer, message in self.broker.outbox:
+            if message is not last:
+                last, data = message, encode(message)
+            published = isinstance(message, m.Bundle | m.Subscribed)
+            sockets.send(self._down if published else self._control, peer, data)
+        self.broker.outbox.clear()
+
+
+def _bind(socket: Socket, address: Address) -> int:
+    socket.bind(str(address))
+    return Address.parse(socket.get_string(zmq.LAST_ENDPOINT)).port

@@ -1,0 +1,108 @@
+"""What a PU does with each message, without sockets."""
+
+import logging
+import os
+import signal
+import time
+import traceback
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from vbl_bs.errors import InputError
+from vbl_bs.estimators.host import Host
+from vbl_bs.estimators.ledger import Round
+from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.wire import messages as m
+from vbl_bs.wire.codec import pack_answer
+from vbl_bs.wire.recent import Recent
+
+log = logging.getLogger("vbl_bs.pu")
+
+
+@dataclass
+class _Seat:
+    host: Host
+    faults: list[m.Fault]
+    seconds: float = 0.0
+
+
+class Worker:
+    """The seats that one member holds. Replay and live rounds take the same steps."""
+
+    def __init__(self, allow_faults: bool = False) -> None:
+        self.seats: dict[int, _Seat] = {}
+        self._allow_faults = allow_faults
+        self._pilots: Recent[Sensing] = Recent()
+
+    def handle(self, message: m.Message) -> Iterator[m.Message]:
+        """The replies to a message, each as soon as it is ready."""
+        match message:
+            case m.Bundle(seats, closed):
+                for seat in self.seats.keys() & seats:
+                    if closed.number == self.seats[seat].host.absorbed + 1:
+                        yield from self._guarded(seat, self._advance(seat, closed))
+            case m.Assign(seat) if seat not in self.seats:
+                yield from self._guarded(seat, self._take(message))
+            case m.Release(seat):
+                self.seats.pop(seat, None)
+
+    def _take(self, assign: m.Assign) -> Iterator[m.Message]:
+        sent = None if assign.pilots is None else Sensing.from_payload(assign.pilots)
+        sensing = self._pilots.use(assign.digest, sent) or sent
+        assert sensing, "the CCU mirrors this cache"
+        if assign.faults and not self._allow_faults:
+            raise InputError("this station's PUs refuse faults: start them with --allow-faults")
+        _suffer(assign.faults, 0)
+        host = Host(assign.job, sensing, assign.clusters, assign.observations, assign.memory)
+        self.seats[assign.seat] = _Seat(host, assign.faults)
+        for closed in assign.log:
+            self._step(assign.seat)
+            host.absorb(closed)
+            yield m.Progress(assign.seat)
+        yield self._next(assign.seat)
+
+    def _advance(self, seat: int, closed: Round) -> Iterator[m.Message]:
+        self.seats[seat].host.absorb(closed)
+        yield self._next(seat)
+
+    def _next(self, seat: int) -> m.Message:
+        if not self.seats[seat].host.finished:
+            return self._step(seat)
+        held = self.seats.pop(seat)
+        return m.Finish(seat, [pack_answer(answer) for answer in held.host.answers], held.seconds)
+
+    def _step(self, seat: int) -> m.Report:
+        held = self.seats[seat]
+        _suffer(held.faults, held.host.absorbed + 1)
+        return m.Report(seat, held.host.absorbed + 1, *held.host.step())
+
+    def _guarded(self, seat: int, replies: Iterator[m.Message]) -> Iterator[m.Message]:
+        """Time the work. An algorithm's exception costs its seat, never the process."""
+        start = time.thread_time()
+        try:
+            for reply in replies:
+                if held := self.seats.get(seat):
+                    held.seconds += time.thread_time() - start
+                yield reply
+                start = time.thread_time()
+        except Exception as error:
+            self.seats.pop(seat, None)
+            log.info("raised", exc_info=True)
+            bad_input = isinstance(error, InputError)
+            yield m.Raised(seat, str(error) if bad_input else _one_line(error), bad_input)
+
+
+def _suffer(faults: list[m.Fault], number: int) -> None:
+    """Do to this very process what the faults ask before round ``number``."""
+    for fault in faults:
+        if fault.kind == "slow" and number >= fault.round:
+            time.sleep(fault.seconds)
+        elif number == fault.round:
+            os.kill(os.getpid(), signal.SIGKILL if fault.kind == "kill" else signal.SIGSTOP)
+
+
+def _one_line(error: Exception) -> str:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    text = " ".join(str(error).split())[:500]
+    return f"{type(error).__name__}: {text} ({Path(where.filename).name}, line {where.lineno})"

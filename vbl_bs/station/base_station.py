@@ -1,0 +1,128 @@
+"""The driver that runs the nodes on a CCU process and PU processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Self
+
+from msgspec import Meta, Struct
+
+from vbl_bs import limits
+from vbl_bs.errors import InputError, StationError
+from vbl_bs.estimators import registry
+from vbl_bs.station.client import Client
+from vbl_bs.station.driver import Driver
+from vbl_bs.station.launcher import Launcher
+from vbl_bs.station.pipeline import REJOIN, Pipeline
+from vbl_bs.station.request import Reply, Request
+from vbl_bs.station.result import total_usage
+from vbl_bs.station.settings import Settings
+from vbl_bs.validation import validated
+from vbl_bs.wire import keys as key_files
+from vbl_bs.wire.messages import Welcome
+from vbl_bs.wire.sockets import Address
+
+START = 120.0  # seconds for a local station's processes to start
+
+
+class _Arguments(Struct):
+    pus: int
+    patience: Annotated[float, Meta(gt=0, le=1e6)]
+
+
+class BaseStation(Driver):
+    """A CCU and its PUs, kept warm. ``estimate`` and ``stream`` are those of ``vbl_bs``.
+
+    Args:
+        pus: how many PU processes to start.
+        connect: the HOST:PORT of a standing station to use, in place of starting one.
+        keys: the folder that ``vbl-bs keygen`` made for that station.
+        replace: whether to start a new PU when one dies.
+        patience: seconds to wait for a silent PU beyond what its work needs, for a PU when
+            none is left, and for the CCU to come back.
+    """
+
+    def __init__(
+        self,
+        pus: int = 4,
+        *,
+        connect: str | None = None,
+        keys: str | PathLike[str] | None = None,
+        replace: bool = True,
+        patience: float = 10.0,
+    ) -> None:
+        checked = validated({"pus": pus, "patience": patience}, _Arguments, "argument")
+        self._patience, self._replace = checked.patience, replace
+        self._clients: list[Client] = []  # idle ones: each caller takes its own
+        self._started = self._closed = False
+        self._launcher: Launcher | None = None
+        if connect is None:
+            limits.check_count("PUs", checked.pus)
+            self._launcher = Launcher(checked.pus, self._patience, replace, registry.plugins)
+            self._address = Address(self._launcher.host, self._launcher.port)
+            self._keys, self._pus = self._launcher.keys, checked.pus
+        else:
+            self._address = Address.parse(connect)
+            self._keys, self._pus = key_files.load(Path(keys or "keys"), "client"), 0
+
+    @property
+    def ccu_pid(self) -> int:
+        return self._members(0).pid
+
+    @property
+    def pu_pids(self) -> list[int]:
+        """In the order of the PUs' numbers. It waits briefly for any that is being replaced."""
+        pids = self._members(self._pus if self._replace else 0).pu_pids
+        return [pids[number] for number in sorted(pids, key=int)]
+
+    def close(self) -> None:
+        """End the processes, if they were started here."""
+        self._closed = True
+        while self._clients:
+            self._clients.pop().close()
+        if self._launcher:
+            self._launcher.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _solve(
+        self, requests: Iterable[Request], settings: Settings
+    ) -> Iterator[tuple[Request, Reply]]:
+        for fault in settings.faults:
+            if self._launcher and fault.pu >= self._pus:
+                raise InputError(f"a fault names PU {fault.pu}: use 0 to {self._pus - 1}")
+        with self._client() as client:
+            pipeline = Pipeline(client, settings, self._pus if self._replace else 0)
+            for request, reply in pipeline.run(requests):
+                reply.usage = total_usage(reply.usage)
+                yield request, reply
+
+    def _members(self, pus: int) -> Welcome:
+        with self._client() as client:
+            return client.greet(pus, REJOIN if pus else 0)
+
+    @contextmanager
+    def _client(self) -> Iterator[Client]:
+        if self._closed:
+            raise StationError("this station is closed: make a new BaseStation")
+        watch = self._launcher.check if self._launcher else lambda: None
+        try:
+            client = self._clients.pop()
+        except IndexError:
+            client = Client(self._address, self._keys, self._patience, watch)
+        try:
+            if self._launcher and not self._started:
+                client.greet(self._pus, START)
+                self._started = True
+            yield client
+        except BaseException:
+            client.close()  # replies to its abandoned jobs go nowhere
+            raise
+        self._clients.append(client)

@@ -1,0 +1,121 @@
+"""A client's conversation with the CCU. It outlives the CCU, by submitting its jobs again."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+
+from msgspec.structs import replace
+
+from vbl_bs.errors import StationError
+from vbl_bs.wire import messages as m
+from vbl_bs.wire.keys import Keys
+from vbl_bs.wire.link import Link, LinkLost
+from vbl_bs.wire.recent import Recent
+from vbl_bs.wire.sockets import Address
+
+MAX_ATTEMPTS = 6  # a job that has outlived this many CCUs is taken for the cause
+BUSY_TIMEOUT = 600.0  # seconds to wait for a place in the CCU's queue
+PAUSE = 0.05  # seconds between attempts that were turned away
+WATCH = 0.25  # seconds between looks at the launcher
+
+
+@dataclass
+class _Open:
+    submit: m.Submit  # with its pilots
+    submitted: float = field(default_factory=time.monotonic)
+    outages: list[m.Event] = field(default_factory=list)
+    result: m.Result | None = None
+
+
+class Client:
+    """For one thread at a time. ``watch`` may raise, to end a wait that has become hopeless."""
+
+    def __init__(
+        self, address: Address, keys: Keys, patience: float, watch: Callable[[], None]
+    ) -> None:
+        self._address, self._keys, self._patience, self._watch = address, keys, patience, watch
+        self._link: Link | None = None
+        self._pilots: Recent[bool] = Recent()
+        self._tickets = count()
+        self._open: dict[int, _Open] = {}
+
+    def greet(self, pus: int = 0, within: float = 0.0) -> m.Welcome:
+        """The station's members, once they number ``pus`` or ``within`` seconds have passed."""
+        deadline = time.monotonic() + within + self._patience
+        while time.monotonic() < deadline:
+            self._link = self._link or Link(self._address, self._keys)
+            self._link.send(m.Hello(pus, within))
+            try:
+                while time.monotonic() < deadline:
+                    if isinstance(message := self._receive(), m.Welcome):
+                        return message
+            except LinkLost:
+                self.close()
+                time.sleep(PAUSE)
+        self.close()
+        raise StationError(
+            f"no CCU answered at {self._address} in {within + self._patience:g} s: check that it "
+            "runs there, with these keys and this version of vbl-bs"
+        )
+
+    def submit(self, submit: m.Submit) -> int:
+        """Send a job. Returns the ticket with which to ``collect`` it."""
+        if self._link is None:
+            self.greet()
+        ticket = next(self._tickets)
+        self._open[ticket] = _Open(replace(submit, ticket=ticket))
+        self._send(self._open[ticket].submit)
+        return ticket
+
+    def collect(self, ticket: int) -> m.Result:
+        """Wait for a job to end."""
+        job = self._open[ticket]
+        while job.result is None:
+            try:
+                if isinstance(message := self._receive(), m.Result):
+                    self._file(message)
+            except LinkLost:
+                self._resume()
+        del self._open[ticket]
+        return replace(job.result, events=job.outages + job.result.events)
+
+    def close(self) -> None:
+        if self._link:
+            self._link.close()
+        self._link, self._pilots = None, Recent()
+
+    def _receive(self) -> object:
+        assert self._link
+        if (message := self._link.receive(WATCH)) is None:
+            self._watch()
+        return message
+
+    def _send(self, submit: m.Submit) -> None:
+        assert self._link
+        known = self._pilots.use(submit.digest, True)
+        self._link.send(replace(submit, pilots=None) if known else submit)
+
+    def _file(self, result: m.Result) -> None:
+        if (job := self._open.get(result.ticket)) is None:
+            return
+        if result.status == "need-pilots":  # other clients' pilots have pushed these out
+            self._pilots = Recent()
+            self._send(job.submit)
+        elif result.status == "busy" and time.monotonic() < job.submitted + BUSY_TIMEOUT:
+            time.sleep(PAUSE)
+            self._send(job.submit)
+        else:
+            job.result = result
+
+    def _resume(self) -> None:
+        self.close()
+        self.greet()
+        for ticket, job in self._open.items():
+            if job.result is None:
+                job.outages.append(m.Event("ccu-lost", "the CCU was lost: submitted again"))
+                job.submit = replace(job.submit, faults=[])
+                if len(job.outages) < MAX_ATTEMPTS:
+                    self._send(job.submit)
+                else:
+                    job.result = m.Result(ticket, "failed", "the CCU keeps dying on this frame")
