@@ -1,4 +1,4 @@
-"""Sparse Bayesian learning by EM, each user alone.
+"""Sparse Bayesian learning by EM, each user alone. The other Bayesian rivals build on it.
 
 Wipf and Rao, "An Empirical Bayesian Strategy for Solving the Simultaneous Sparse Approximation
 Problem".
@@ -11,6 +11,9 @@ import numpy as np
 from vbl_bs.estimators.node import Node, Outcome, Step
 from vbl_bs.estimators.posterior import Posterior, posterior, row_energy
 from vbl_bs.estimators.problem import Problem
+from vbl_bs.signal.algebra import Array
+
+ACTIVE_SNR = 4.0  # a row counts as active if it arrives this far above the noise
 
 
 class Sbl(Node):
@@ -19,15 +22,39 @@ class Sbl(Node):
     def __init__(self, problem: Problem, options: Any) -> None:
         super().__init__(problem, options)
         self.g = np.ones((len(problem.Y), problem.sensing.rows))  # the received power, spread flat
+        self.live = problem.scale > 0  # (K,) a user that received nothing has no say
+        self.live_users = problem.cluster_sum(self.live)  # (B,)
+        self.columns = problem.Y.shape[1] * problem.Y.shape[2]  # M: subbands share a support
+
+    def step(self) -> Step:
+        return Step(self.move_to(self.energy()))
 
     def posterior(self) -> Posterior:
         problem = self.problem
         return posterior(problem.sensing, self.g, problem.total_noise, problem.Y)
 
-    def step(self) -> Step:
-        previous, self.g = self.g, row_energy(*self.posterior())
-        return Step(self.settled(self.g, previous))
+    def energy(self) -> Array:
+        """The E step: each row's mean posterior energy, (K, N)."""
+        return row_energy(*self.posterior())
+
+    def cluster_mean(self, x: Array) -> Array:
+        """Over each cluster's live users: (K, N) -> (B, N). Zero if it has none."""
+        total = self.problem.cluster_sum(x * self.live[:, None])
+        mean: Array = total / np.maximum(self.live_users, 1)[:, None]
+        return mean
+
+    def move_to(self, g: Array) -> Array:
+        """Take g (K, N) as the live users' row variances. Returns the settled bits (B,)."""
+        previous, self.g = self.g, np.where(self.live[:, None], g, 1.0)
+        return self.settled(self.g, previous)
+
+    def support(self) -> Array:
+        """(K, N) bool."""
+        received = self.g * self.problem.sensing.column_energy.mean(axis=1)
+        active: Array = received > ACTIVE_SNR * self.problem.total_noise[:, None]
+        return active
 
     def result(self) -> Outcome:
         mean, variance = self.posterior()
-        return Outcome(mean, variance.mean(axis=(1, 2)))
+        support = self.support() & self.live[:, None]
+        return Outcome(mean, variance.mean(axis=(1, 2)), support=support)

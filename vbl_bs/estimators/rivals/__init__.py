@@ -1,0 +1,1 @@
+"""Estimators from the literature, for comparison. docs/algorithms.md describes each."""

@@ -1,0 +1,95 @@
+"""The weighted group lasso, for many groups of users at once, by FISTA with restarts."""
+
+import numpy as np
+
+from vbl_bs.estimators.problem import Problem
+from vbl_bs.estimators.rivals.detection import noise_threshold
+from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.signal.algebra import Array, hermitian
+
+MAX_STEPS = 1000
+_TOLERANCE = 0.02  # on the optimality conditions, as a share of lambda
+_COOLING = 0.9  # of lambda in each step of a cold start
+
+
+class GroupLasso:
+    """Minimizes |Y - Phi X|^2 / 2 + lambda sum_n w_n |X[n]| for each of G groups.
+
+    Group g is the next ``sizes[g]`` users, side by side, each scaled to unit noise. Noise alone
+    passes lambda in about one row of the N.
+    """
+
+    def __init__(self, problem: Problem, sizes: Array) -> None:
+        self.sensing = sensing = problem.sensing
+        self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
+        self.deviation = np.sqrt(problem.total_noise)[:, None, None, None]
+        Y = problem.Y / self.deviation
+        columns = Y[0, ..., 0].size * self._sum((problem.scale > 0).astype(int))
+        level = noise_threshold(columns, 1 / max(sensing.rows, 2), problem.job.is_real)
+        self.penalty = np.sqrt(level * sensing.pilots / sensing.rows)  # lambda, (G,)
+        largest = np.broadcast_to(sensing.derived(_largest_eigenvalue), len(Y))
+        self.rate = 1 / np.maximum.reduceat(largest, self.starts)
+        self.split = Y.dtype.kind == "c" and sensing.Phi.dtype.kind != "c"  # half the arithmetic
+        self.Y = np.concatenate([Y.real, Y.imag], axis=2) if self.split else Y
+        self.X = np.zeros((*self.Y.shape[:-1], sensing.rows), self.Y.dtype)
+
+    def estimate(self) -> Array:
+        """X (K, S, M, N), in the units of the problem."""
+        X: Array = self.X * self.deviation
+        if self.split:
+            real, imaginary = np.split(X, 2, axis=2)
+            X = real + 1j * imaginary
+        return X
+
+    def row_norms(self, X: Array | None = None) -> Array:
+        """(G, N), in units of the noise: the solution's, unless X is given."""
+        parts = (self.X if X is None else X).view(float)
+        power = self._sum(np.einsum("ksmn,ksmn->kn", parts, parts))
+        norms: Array = np.sqrt(
+            power[:, ::2] + power[:, 1::2] if self.Y.dtype.kind == "c" else power
+        )
+        return norms
+
+    def solve(self, weights: Array | float = 1.0) -> Array:
+        """Go on from the last solution, with ``weights`` (G, N). Returns which converged (G,)."""
+        X, Z, rate = self.X, self.X, self._spread(self.rate[:, None])
+        thresholds = (self.rate * self.penalty)[:, None] * weights
+        enough = (_TOLERANCE * self.rate * self.penalty) ** 2
+        # From zero, a small lambda takes very many steps. So start where every row is zero.
+        start = self.row_norms(self.sensing.adjoint(self.Y)).max(axis=1) / self.penalty
+        heat = np.where(self.row_norms().any(axis=1), 1, start)
+        age, moving = np.zeros(len(heat)), np.ones(len(heat), bool)
+        for _ in range(MAX_STEPS):
+            heat = np.maximum(_COOLING * heat, 1)
+            new = self.sensing.adjoint(rate * (self.Y - self.sensing.forward(Z)))
+            new += Z
+            kept = 1 - heat[:, None] * thresholds / np.maximum(self.row_norms(new), 1e-100)
+            new *= self._spread(np.maximum(kept, 0))
+            if not moving.all():  # a group's answer must not depend on how long the others take
+                np.copyto(new, X, where=self._spread(~moving[:, None]))
+            descent, change, X = new - Z, new - X, new
+            moving &= (heat > 1) | (self._dot(descent, descent) > enough)
+            if not moving.any():
+                break
+            age = np.where(self._dot(descent, change) < 0, 0, age + 1)
+            change *= self._spread((age / (age + 3))[:, None])
+            Z = np.add(change, X, out=change)
+        self.X = X
+        return ~moving
+
+    def _dot(self, a: Array, b: Array) -> Array:
+        return self._sum(np.vecdot(a.reshape(len(a), -1), b.reshape(len(b), -1)).real)
+
+    def _sum(self, x: Array) -> Array:
+        """(K, ...) -> (G, ...)."""
+        return x if len(x) == len(self.sizes) else np.add.reduceat(x, self.starts)
+
+    def _spread(self, x: Array) -> Array:
+        """(G, n) -> (K, 1, 1, n)."""
+        return x.repeat(self.sizes, axis=0)[:, None, None]
+
+
+def _largest_eigenvalue(sensing: Sensing) -> Array:
+    """Of Phi Phi^H, over each user's subbands: (U,)."""
+    largest: Array = np.linalg.eigvalsh(sensing.Phi @ hermitian(sensing.Phi)).max(axis=(1, 2))
+    return largest
