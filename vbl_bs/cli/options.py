@@ -1,12 +1,16 @@
 """Options that several commands share."""
 
 import tomllib
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable
+from functools import reduce
+from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
 import vbl_bs
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def split_pairs(pairs: Iterable[str]) -> dict[str, str]:
@@ -52,4 +56,57 @@ plugin_option = click.option(
     callback=_load_plugins,
     expose_value=False,
     help="Load your own algorithms. Repeatable.",
+)
+
+
+def _names(
+    ctx: click.Context, param: click.Parameter, pairs: Iterable[str]
+) -> dict[str, str] | None:
+    return split_pairs(pairs) or None
+
+
+def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in this order."""
+    return lambda command: reduce(lambda f, add: add(f), reversed(decorators), command)
+
+
+def pairs_option(*names: str, metavar: str, help: str) -> Callable[[F], F]:
+    """A repeatable KEY=TEXT option, whose value is a dict."""
+    return click.option(*names, multiple=True, callback=_names, metavar=metavar, help=help)
+
+
+_option, _path = click.option, click.Path(path_type=Path)
+
+# Unless a command takes it by name, each option sets the config key that it is named after.
+estimator_options = options(
+    _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
+    _option("--bits", metavar="Q|none", help="Bits of a real sample, 1 to 16.  [default: 7]"),
+    _option("--array", metavar="ARRAY", help="ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none."),
+    _option("--dictionary", metavar="FILE", help="Your own basis (N, G), in place of the DFT."),
+    _option("--clusters", type=int, metavar="L", help="The number of clusters."),
+    _option("--blind", is_flag=True, help="Learn the noise level and the clusters, even if known."),
+    _option("--track", is_flag=True, default=None, help="Carry what is learned to the next frame."),
+    set_option,
+    plugin_option,
+)
+file_options = options(
+    pairs_option("--var", "variables", metavar="H=NAME", help="The file's name for a variable."),
+    _option("--axes", metavar="NAMES", help="The axes of the data, as in user,rx,subband,tx."),
+    _option("--pilots", "pilot_file", metavar="FILE", help="A file with your own pilots, Q."),
+    _option("--pilot-axes", metavar="NAMES", help="The axes of Q.  [default: tx,pilot]"),
+    _option("--ports", metavar="ORDER", help="A panel's numbering.  [default: pol,col,row]"),
+)
+station_options = options(
+    _option("--pus", type=int, metavar="L", help="PU processes; 0 uses none.  [default: 4]"),
+    _option("--connect", metavar="ADDRESS", help="Use a standing station."),
+    _option("--keys", metavar="DIR", help="That station's keys."),
+    _option("--fault", "faults", multiple=True, metavar="KIND:PU@ROUND", help="As in kill:1@5."),
+    _option("--policy", metavar="NAME", help="After a failure: replay (default), merge or drop."),
+    _option("--link-loss", type=float, metavar="RATE", help="The share of messages to lose."),
+)
+output_options = options(
+    _option("-o", "--output", type=_path, metavar="FILE", help="The result: .npz, .mat or .h5."),
+    _option("--mat73", is_flag=True, help="Write .mat as version 7.3, whatever its size."),
+    _option("--plot", type=_path, metavar="FILE", help="Draw a frame: .png, .pdf or .svg."),
+    _option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object."),
 )

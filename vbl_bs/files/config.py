@@ -13,7 +13,6 @@ from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import find_config
 from vbl_bs.signal.scenario import Scenario
-from vbl_bs.signal.sounding import Sounding
 from vbl_bs.validation import validated
 
 _TABLES = ("scenario", "files", "estimator", "station")
@@ -84,11 +83,6 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """A copy with some bare or dotted keys changed."""
         return self.parse(to_builtins(self), values)
 
-    def check_scenario_within(self, allowed: tuple[str, ...], reason: str) -> None:
-        """Refuse scenario keys that would have no effect."""
-        if idle := sorted(self.scenario.keys() - {*allowed, "clusters"}):
-            raise InputError(f"{', '.join(idle)} cannot be set, as {reason}: remove the setting")
-
 
 _HOMES = {
     key: table
@@ -96,7 +90,6 @@ _HOMES = {
     for key in kind.__struct_fields__
 }
 BARE_KEYS = ("frames", "seed", *_HOMES)
-SOUNDING_KEYS = Sounding.__struct_fields__
 
 
 def read_toml(path: Path) -> dict[str, Any]:

@@ -37,20 +37,25 @@ def numeric(name: str, value: ArrayLike) -> Array:
     return array.astype(np.result_type(array, float), copy=False)
 
 
+def split_names(text: str | Sequence[str]) -> Axes:
+    """Names separated by commas or spaces, in lower case."""
+    words = text.replace(",", " ").split() if isinstance(text, str) else text
+    return tuple(word.lower() for word in words)
+
+
 def parse_axes(
     text: str | Sequence[str], allowed: Axes, name: str, shape: tuple[int, ...], option: str
 ) -> Axes:
     """The axis names in ``text``, which the user gave as ``option`` for the array ``name``."""
-    words = text.replace(",", " ").split() if isinstance(text, str) else text
-    axes = tuple(word.lower() for word in words)
+    axes = split_names(text)
     for axis in axes:
         if axis not in allowed:
             raise unknown("axis", axis, allowed)
     if len(axes) != len(shape) or len(set(axes)) < len(axes) or allowed[-1] not in axes:
         raise InputError(
             f"{name} has shape {shape}, which does not fit the axes {','.join(axes)}: set "
-            f"{option} to {len(shape)} different names from {','.join(allowed)}, "
-            f"with {allowed[-1]} among them"
+            f"{option} (--{option.replace('_', '-')}) to {len(shape)} different names from "
+            f"{','.join(allowed)}, with {allowed[-1]} among them"
         )
     return axes
 
@@ -75,27 +80,36 @@ def restore(array: Array, order: Axes, axes: Axes) -> Array:
     return array.transpose([kept.index(axis) for axis in axes])
 
 
-def arrange_pilots(Q: Array, R_shape: tuple[int, ...], axes: str | Sequence[str] | None) -> Array:
-    """Q as (F, K, S, N, T), for an R of shape (F, K, S, M, T). F, K and S may each be 1.
+def pilot_axes(
+    shape: tuple[int, ...], R_shape: tuple[int, ...], axes: str | Sequence[str] | None
+) -> Axes:
+    """The names of Q's axes, for an R of shape (F, K, S, M, T).
 
     Without ``axes``, Q is (N, T), or (T, N) where only that fits. A leading axis is the
     subband or the frame, whichever has its length.
     """
     lengths = dict(zip(OBSERVATION_AXES, R_shape, strict=True))
     if axes is None:
-        turned = Q.ndim >= 2 and Q.shape[-1] != lengths["pilot"] == Q.shape[-2]
+        turned = len(shape) >= 2 and shape[-1] != lengths["pilot"] == shape[-2]
         axes = ["pilot", "tx"] if turned else ["tx", "pilot"]
-        if Q.ndim == 3:
-            fitting = [axis for axis in ("subband", "frame") if len(Q) in (1, lengths[axis])]
-            axes = fitting[:1] + axes if len(fitting) == 1 or len(Q) == 1 else axes
-    names = parse_axes(axes, PILOT_AXES, "Q", Q.shape, "pilot_axes")
-    for axis, length in zip(names, Q.shape, strict=True):
+        if len(shape) == 3:
+            fitting = [axis for axis in ("subband", "frame") if shape[0] in (1, lengths[axis])]
+            axes = fitting[:1] + axes if len(fitting) == 1 or shape[0] == 1 else axes
+    names = parse_axes(axes, PILOT_AXES, "Q", shape, "pilot_axes")
+    if "tx" not in names:
+        raise InputError("Q needs an axis of antennas: put tx in pilot_axes (--pilot-axes)")
+    for axis, length in zip(names, shape, strict=True):
         if axis != "tx" and length != lengths[axis] and (length > 1 or axis == "pilot"):
             raise InputError(
-                f"Q has shape {Q.shape}, but R has {lengths[axis]} along its {axis} axis: "
-                "make them agree, or name the axes with axes and pilot_axes"
+                f"Q has shape {shape}, but R has {lengths[axis]} along its {axis} axis: make them "
+                "agree, or name the axes with axes and pilot_axes (--axes, --pilot-axes)"
             )
-    return arrange(Q, names, PILOT_AXES)
+    return names
+
+
+def arrange_pilots(Q: Array, R_shape: tuple[int, ...], axes: str | Sequence[str] | None) -> Array:
+    """Q as (F, K, S, N, T), for an R of shape (F, K, S, M, T). F, K and S may each be 1."""
+    return arrange(Q, pilot_axes(Q.shape, R_shape, axes), PILOT_AXES)
 
 
 def per_user(name: str, array: Array, frames: int, users: int) -> Array:

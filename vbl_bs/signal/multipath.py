@@ -66,4 +66,5 @@ def superpose(
 
 def _phases(turns: Array, count: int) -> Array:
     """exp(-2j pi n turns) for n below ``count``: (..., J) -> (..., count, J)."""
-    return np.exp(-2j * np.pi * np.arange(count)[:, None] * turns[..., None, :])
+    phases: Array = np.exp(-2j * np.pi * np.arange(count)[:, None] * turns[..., None, :])
+    return phases

@@ -1,0 +1,121 @@
+"""The totals of a run, kept as its frames go by."""
+
+from collections import Counter, defaultdict
+from contextlib import suppress
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from msgspec import to_builtins
+
+import vbl_bs
+from vbl_bs.errors import StationError
+from vbl_bs.files.sources import Source
+from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.frame import Frame
+from vbl_bs.signal.metrics import error_ratios, mean_db
+from vbl_bs.station.result import Estimate, total_usage
+from vbl_bs.station.settings import Settings
+from vbl_bs.wire.messages import Usage
+
+_BYTES = ("observation_bytes", "pilot_bytes", "message_bytes", "broadcast_bytes")
+_SCORES = ("nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db", "genie_nmse_db")
+
+
+class Summary:
+    """``record`` is what ``--json`` prints. docs/cli.md describes its keys."""
+
+    def __init__(self, source: Source, settings: Settings, seed: int) -> None:
+        self.source, self._settings, self._seed = source, settings, seed
+        self.frames = self.failed_frames = 0
+        self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
+        self._start = perf_counter()
+        self._counts: Counter[str] = Counter()
+        self._scores: defaultdict[str, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
+        self._missed: set[int] = set()
+        self._events: list[dict[str, Any]] = []
+        self._pus: list[Usage] = []
+        self._pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
+
+    def add(self, frame: Frame, estimate: Estimate) -> None:
+        self.frames += 1
+        self.failed_frames += any(event["kind"] == "frame-failed" for event in estimate.events)
+        if self.example is None and estimate.estimated.any():
+            self.example = frame, estimate
+        heard = user_power(frame.R if frame.H is None else frame.H) > 0
+        missed = np.flatnonzero(~estimate.estimated).tolist()
+        self._missed.update(missed)
+        self._events += estimate.events
+        self._pus = total_usage(self._pus + estimate.pus)
+        self._counts.update({key: int(getattr(estimate, key)) for key in _BYTES})
+        self._counts.update(
+            rounds=int(estimate.rounds),
+            converged=int(estimate.converged),
+            blocked=int((~heard).sum()),
+            missed=len(missed),
+        )
+        for name, ratios in self._ratios(frame, estimate, heard).items():
+            self._scores[name] += np.nansum(ratios), np.count_nonzero(~np.isnan(ratios))
+
+    def _ratios(self, frame: Frame, estimate: Estimate, heard: Array) -> dict[str, Array]:
+        """Each user's error ratio, for every score that this frame allows."""
+        ratios = {}
+        if estimate.error_var is not None:
+            error, scored = estimate.error_var, heard & (estimate.error_var > 0)
+            power = user_power(estimate.H_hat) + error
+            ratios["predicted_nmse_db"] = error[scored] / power[scored]
+        if frame.H is not None:
+            ratios["nmse_db"] = error_ratios(estimate.H_hat, frame.H)
+            ratios["estimated_nmse_db"] = ratios["nmse_db"][estimate.estimated]
+        if frame.H is not None and frame.variances is not None and self.source.sounding:
+            from vbl_bs.estimators.bounds import genie_lmmse, oracle_ls  # these load SciPy
+
+            array = self.source.sounding.array
+            ratios["genie_nmse_db"] = error_ratios(genie_lmmse(frame, array), frame.H)
+            if frame.support is not None:
+                ratios["oracle_nmse_db"] = error_ratios(oracle_ls(frame, array), frame.H)
+        return ratios
+
+    def note_processes(self, station: "vbl_bs.BaseStation | None") -> None:
+        """Ask the station who its members are, unless it is gone."""
+        if station:
+            with suppress(StationError):
+                self._pids = {"ccu_pid": station.ccu_pid, "pu_pids": station.pu_pids}
+
+    def record(self) -> dict[str, Any]:
+        counts, scores = self._counts, self._scores
+        return {
+            **self._setting(),
+            **{k: mean_db(scores[k][:1] / scores[k][1]) if scores[k][1] else None for k in _SCORES},
+            "rounds": counts["rounds"] / max(self.frames, 1),
+            "converged_frames": counts["converged"],
+            "failed_frames": self.failed_frames,
+            "blocked": counts["blocked"],
+            "not_estimated": counts["missed"],
+            "users_not_estimated": sorted(self._missed),
+            **{key: counts[key] for key in _BYTES},
+            "seconds": perf_counter() - self._start,
+            **self._pids,
+            "pus": to_builtins(self._pus),
+            "events": self._events,
+        }
+
+    def _setting(self) -> dict[str, Any]:
+        settings, sounding = self._settings, self.source.sounding
+        sizes = ("users", "subbands", "user_antennas", "antennas", "pilots")
+        frame, estimate = self.example or (None, None)
+        labelled = (frame and frame.groups is not None) or settings.grouping != "given"
+        return {
+            "algorithm": settings.algorithm,
+            "source": self.source.label,
+            "frames": self.frames,
+            "seed": self._seed,
+            **dict(zip(sizes, self.source.shape, strict=True)),
+            "array": settings.array if settings.dictionary is None else "dictionary",
+            "bits": settings.bits,
+            "snr_db": sounding.snr_db if sounding and sounding.noise_var is None else None,
+            "noise_learned": settings.learn_noise or bool(frame and frame.noise_var is None),
+            "clusters": estimate and len(set(estimate.groups.tolist())),
+            "grouping": settings.grouping if labelled else "learned",
+            "track": bool(settings.track),
+        }

@@ -1,0 +1,110 @@
+"""The result file of a run. docs/cli.md lists its variables."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from math import prod
+from pathlib import Path
+from shutil import disk_usage
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vbl_bs.errors import InputError
+from vbl_bs.files.paths import atomic
+from vbl_bs.files.sources import Source
+from vbl_bs.files.writers import Spool, writer_for
+from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, restore
+from vbl_bs.signal.frame import Frame
+
+if TYPE_CHECKING:
+    from vbl_bs.station.result import Estimate
+
+FORMAT_VERSION = 1
+
+
+class ResultFile(ExitStack):
+    """Collects frames on disk. Nothing appears at ``path`` before ``save``."""
+
+    def __init__(self, path: Path, source: Source, frames: int, mat73: bool = False) -> None:
+        super().__init__()
+        self._path, self._source, self._write = path, source, writer_for(path, mat73)
+        self._folder = path.resolve().parent
+        self._users_order = np.argsort(source.ports)
+        self._spools: dict[str, Spool] = {}
+        self._fixed: dict[str, Array] = {}
+        copies = 2 if source.sounding is None else 4  # H_hat and H, spooled and then written
+        size = copies * 16 * frames * prod(source.shape[:4])
+        if size > disk_usage(self._folder).free:
+            raise InputError(
+                f"writing {path} needs about {size / 1e9:,.1f} GB, which its disk does not have: "
+                "use fewer frames, or another folder"
+            )
+
+    def add(self, frame: Frame, estimate: Estimate) -> None:
+        """Record a frame, in the user's own axes and port order."""
+        # A frame that failed is real zeros, whatever the others are.
+        H_hat = estimate.H_hat.astype(np.result_type(estimate.H_hat, frame.R, frame.Q), copy=False)
+        self._add_signal("H_hat", H_hat.take(self._users_order, axis=-1))
+        unknown = np.full(len(H_hat), np.nan)
+        labels = estimate.groups
+        if labels.dtype.kind in "US":
+            labels = np.unique(labels, return_inverse=True)[1]
+        for name, value in {
+            "error_var": unknown
+            if estimate.error_var is None
+            else estimate.error_var.astype(float),
+            "noise_var": estimate.noise_var.astype(float),
+            "groups": labels.astype(float if labels.dtype.kind == "f" else np.int64),
+            "estimated": estimate.estimated,
+            "rounds": np.array(estimate.rounds, np.int64),
+            "converged": np.array(estimate.converged, bool),
+        }.items():
+            order = ("frame", "user")[: 1 + value.ndim]
+            axes = order if "frame" in self._source.axes else order[1:]
+            self._add(name, value, order, axes)
+        if self._source.sounding is not None:
+            self._add_simulation(frame)
+
+    def _add_simulation(self, frame: Frame) -> None:
+        """With R, Q and H beside it, the result is also a file of observations."""
+        assert frame.H is not None
+        self._add_signal("R", frame.R)
+        self._add_signal("H", frame.H.take(self._users_order, axis=-1))
+        if "Q" in self._fixed:
+            return
+        Q = np.array(frame.Q, ndmin=4).take(self._users_order, axis=-2)
+        kept = self._source.pilots_vary, Q.shape[0] > 1, Q.shape[1] > 1, True, True
+        axes = tuple(axis for axis, keep in zip(PILOT_AXES, kept, strict=True) if keep)
+        self._fixed["pilot_axes"] = np.array(",".join(axes))
+        if "frame" in axes:
+            self._add("Q", Q, PILOT_AXES, axes)
+        else:
+            self._fixed["Q"] = restore(Q[None], PILOT_AXES, axes)
+
+    def _add_signal(self, name: str, value: Array) -> None:
+        bands = value.reshape(len(value), -1, *value.shape[-2:])
+        self._add(name, bands, OBSERVATION_AXES, self._source.axes)
+
+    def _add(self, name: str, value: Array, order: Axes, axes: Axes) -> None:
+        if name not in self._spools:
+            file = self.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
+            self._spools[name] = Spool(file, value, order, axes)
+        self._spools[name].append(value)
+
+    def save(self, seed: int, settings: Mapping[str, Any], summary: Mapping[str, Any]) -> None:
+        """Write the frames so far, all at once or not at all."""
+        notes = {
+            "format_version": FORMAT_VERSION,
+            "axes": ",".join(self._source.axes).replace("pilot", "tx"),
+            "seed": seed,
+            "settings": json.dumps(settings),
+            "summary": json.dumps(summary),
+        }
+        scalars = {name: np.array(note) for name, note in notes.items()}
+        with atomic(self._path) as draft:
+            self._write(draft, {**self._spools, **self._fixed, **scalars})
