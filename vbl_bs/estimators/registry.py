@@ -1,13 +1,14 @@
 """Algorithms by name: the built-in ones, entry points, and plug-ins loaded at launch."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
 from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
+from types import ModuleType
 from typing import TypeVar
 
 from vbl_bs.errors import InputError, unknown
@@ -33,6 +34,7 @@ _BUILT_IN = {
     "weighted-l1": "rivals.weighted_l1:WeightedL1",
 }
 _registered: dict[str, type[Node]] = {}
+_sources: dict[str, bytes] = {}  # each plug-in file, as it last ran
 plugins: list[str] = []  # those loaded here, so that other processes can load the same
 
 N = TypeVar("N", bound=type[Node])
@@ -45,11 +47,13 @@ def canonical(name: str) -> str:
 
 def register(name: str) -> Callable[[N], N]:
     """A class decorator that makes a ``Node`` available as ``algorithm=name``."""
+    if not isinstance(name, str) or not name.strip():
+        raise InputError('register needs a name: write @vbl_bs.register("my-estimator")')
     if canonical(name) in _BUILT_IN:
         raise InputError(f"{name!r} is a built-in algorithm: register yours under another name")
 
     def add(node: N) -> N:
-        _registered[canonical(name)] = node
+        _registered[canonical(name)] = _checked(name, node)
         return node
 
     return add
@@ -65,34 +69,51 @@ def lookup(name: str) -> type[Node]:
     key = canonical(name)
     if key in _registered:
         return _registered[key]
-    target = f"vbl_bs.estimators.{_BUILT_IN[key]}" if key in _BUILT_IN else _installed().get(key)
-    if target is None:
+    if key in _BUILT_IN:
+        node: type[Node] = resolve_name(f"vbl_bs.estimators.{_BUILT_IN[key]}")
+        return node
+    if key not in _installed():
         raise unknown("algorithm", name, names())
-    node: type[Node] = resolve_name(target)
-    return node
+    with _loading(f"entry point {key} = {_installed()[key]}", "repair or remove its package"):
+        return _checked(key, resolve_name(_installed()[key]))
 
 
 def load_plugin(source: str | PathLike[str]) -> None:
-    """Run a ``.py`` file, or import a module, so that its algorithms register."""
+    """Run a ``.py`` file, or import a module, so that its algorithms register.
+
+    A file runs again only if it has changed.
+    """
     is_file = Path(source).suffix == ".py"
-    name = str(Path(source).resolve() if is_file else source)
-    if name in plugins:
-        return
+    name = str(Path(source).expanduser().resolve() if is_file else source)
+    with _loading(f"plug-in {source}", "give a working .py file or an importable module"):
+        _run_file(name, Path(name).read_bytes()) if is_file else import_module(name)
+    if name not in plugins:
+        plugins.append(name)
+
+
+def _checked(name: str, node: object) -> type[Node]:
+    if not (isinstance(node, type) and issubclass(node, Node)):
+        raise InputError(f"algorithm {name!r} is no Node: subclass vbl_bs.estimators.node.Node")
+    if missing := sorted(node.__abstractmethods__):
+        raise InputError(f"algorithm {name!r} is incomplete: define {' and '.join(missing)}")
+    return node
+
+
+@contextmanager
+def _loading(what: str, remedy: str) -> Iterator[None]:
     try:
-        _run_file(name) if is_file else import_module(name)
+        yield
     except Exception as error:
-        raise InputError(
-            f"plug-in {source} did not load ({type(error).__name__}: {error}): "
-            "give a working .py file or an importable module"
-        ) from error
-    plugins.append(name)
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
+        raise InputError(f"{what} did not load ({cause}): {remedy}") from error
 
 
-def _run_file(path: str) -> None:
-    spec = spec_from_file_location(f"vbl_bs_plugin_{len(plugins)}", path)
-    assert spec and spec.loader  # noqa: PT018
-    sys.modules[spec.name] = module = module_from_spec(spec)
-    spec.loader.exec_module(module)
+def _run_file(path: str, code: bytes) -> None:
+    if _sources.get(path) != code:
+        module = ModuleType(f"vbl_bs_plugin_{len(_sources)}")
+        module.__file__, sys.modules[module.__name__] = path, module
+        exec(compile(code, path, "exec"), vars(module))
+        _sources[path] = code
 
 
 @cache

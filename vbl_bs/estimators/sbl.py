@@ -23,7 +23,6 @@ class Sbl(Node):
         super().__init__(problem, options)
         self.g = np.ones((len(problem.Y), problem.sensing.rows))  # the received power, spread flat
         self.live = problem.scale > 0  # (K,) a user that received nothing has no say
-        self.live_users = problem.cluster_sum(self.live)  # (B,)
         self.columns = problem.Y.shape[1] * problem.Y.shape[2]  # M: subbands share a support
 
     def step(self) -> Step:
@@ -36,12 +35,6 @@ class Sbl(Node):
     def energy(self) -> Array:
         """The E step: each row's mean posterior energy, (K, N)."""
         return row_energy(*self.posterior())
-
-    def cluster_mean(self, x: Array) -> Array:
-        """Over each cluster's live users: (K, N) -> (B, N). Zero if it has none."""
-        total = self.problem.cluster_sum(x * self.live[:, None])
-        mean: Array = total / np.maximum(self.live_users, 1)[:, None]
-        return mean
 
     def move_to(self, g: Array) -> Array:
         """Take g (K, N) as the live users' row variances. Returns the settled bits (B,)."""

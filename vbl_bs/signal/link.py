@@ -23,7 +23,7 @@ def zero_forcing(H_hat: Array) -> Array:
     """
     # Rows are scaled first, so that the rank cut-off is about directions and not path loss.
     inverse = np.linalg.pinv(_unit(H_hat, axis=-1), rtol=1e-10)
-    return _unit(inverse * H_hat.any(axis=-1)[..., None, :], axis=-2)
+    return _unit(inverse * H_hat.mT.any(axis=-2, keepdims=True), axis=-2)
 
 
 def bit_error_rate(

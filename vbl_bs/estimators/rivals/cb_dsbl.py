@@ -14,18 +14,20 @@ from vbl_bs.estimators.node import Inbox, Options, Step
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.rivals.messages import REAL, decode_reals, encode_reals
 from vbl_bs.estimators.rivals.network import choose_bridges, planned_links
-from vbl_bs.estimators.sbl import Sbl
+from vbl_bs.estimators.rivals.pooled import PooledSbl
 from vbl_bs.signal.algebra import Array
 
 
 class CbDsblOptions(Options, frozen=True, kw_only=True):
     max_rounds: Rounds = 600
     passes: Annotated[int, Meta(ge=1, description="of ADMM an iteration, two rounds each")] = 2
-    rho: Annotated[float, Meta(ge=1e-6, le=1e6, description="the ADMM penalty")] = 1.0
+    rho: Annotated[
+        float, Meta(ge=1e-6, le=1e6, description="the ADMM penalty, over all of a node's bridges")
+    ] = 1.0
     all_bridges: Annotated[bool, Meta(description="make every node a bridge")] = False
 
 
-class CbDsbl(Sbl):
+class CbDsbl(PooledSbl):
     """Sparse Bayesian learning with one support for all, agreed by consensus ADMM.
 
     Odd rounds go from nodes to bridges, and even ones back. The E links from this node's clusters
@@ -40,6 +42,7 @@ class CbDsbl(Sbl):
         bridges = np.ones(len(links), bool) if options.all_bridges else choose_bridges(links)
         self.place = np.cumsum(links & bridges, axis=1) - 1  # of bridge b's part in j's message
         attached = (links | np.eye(len(links), dtype=bool)) & bridges
+        self.rho = options.rho / attached.sum(axis=1).mean()  # or many bridges would slow EM down
         self.node_of, self.bridge_of = np.nonzero(attached[problem.clusters])  # (E,)
         self.first_link = np.searchsorted(self.node_of, np.arange(len(problem.sizes)))
         self.to_self = self.bridge_of == problem.clusters[self.node_of]
@@ -48,6 +51,7 @@ class CbDsbl(Sbl):
         self.z = np.ones((len(self.node_of), problem.sensing.rows))
         self.u = np.zeros_like(self.z)
         self.answered = np.ones((len(self.z), 1), bool)  # whether the bridge spoke last time
+        self.consensus = np.zeros((len(self.weight), problem.sensing.rows))  # as a bridge
         self.rounds = 0
 
     def step(self) -> Step:
@@ -68,7 +72,7 @@ class CbDsbl(Sbl):
 
     def compromise(self) -> Array:
         """x (B, N), between a cluster's own energies and its bridges' consensus."""
-        pull = self.options.rho * self.answered
+        pull = self.rho * self.answered
         total = self.weight * self.local + np.add.reduceat(
             pull * (self.z - self.u), self.first_link
         )
@@ -83,7 +87,6 @@ class CbDsbl(Sbl):
 
     def average_offers(self, inbox: Inbox) -> None:
         """z of each bridge. Offers include the duals, so a lost one leaves no lasting bias."""
-        self.consensus = np.zeros(self.x.shape)
         size = self.offers[0].nbytes
         for link in np.flatnonzero(self.to_self):
             b, heard = self.node_of[link], np.flatnonzero(inbox.hears[self.node_of[link]])

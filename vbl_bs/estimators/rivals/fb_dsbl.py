@@ -11,11 +11,10 @@ from msgspec import Meta
 from scipy.special import bdtrc
 
 from vbl_bs.estimators.node import Inbox, Options, Step
-from vbl_bs.estimators.posterior import evidence
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.rivals.detection import noise_threshold
 from vbl_bs.estimators.rivals.messages import SparseCode
-from vbl_bs.estimators.sbl import Sbl
+from vbl_bs.estimators.rivals.pooled import PooledSbl
 from vbl_bs.signal.algebra import Array, abs2
 
 _DECADES = 8  # of variance that a message's values span, down from ten times the whole channel's
@@ -36,7 +35,7 @@ def shrink_factor(neighbours: Array, columns: Array, alpha: float, is_real: bool
     return eta
 
 
-class FbDsbl(Sbl):
+class FbDsbl(PooledSbl):
     """Local SBL, with rows kept or shrunk by the neighbours' vote."""
 
     Options = FbDsblOptions
@@ -63,9 +62,8 @@ class FbDsbl(Sbl):
     def test_rows(self, gamma: Array) -> tuple[Array, Array]:
         """The statistic T_ji, and phi^H C^-1 phi, each with its row left out of C: (B, N)."""
         problem = self.problem
-        g = problem.to_users(gamma)
-        s, q = evidence(problem.sensing, g, problem.total_noise, problem.Y)
-        share = np.maximum(1 - g[:, None] * s, 1e-12)
+        s, q = self.evidence(gamma)
+        share = np.maximum(1 - problem.to_users(gamma)[:, None] * s, 1e-12)
         terms = abs2(q).sum(axis=2) / np.maximum(s * share, 1e-100)
         return problem.cluster_sum(terms.sum(axis=1)), self.cluster_mean((s / share).mean(axis=1))
 

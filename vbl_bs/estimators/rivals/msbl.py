@@ -12,7 +12,7 @@ from msgspec import Meta
 from vbl_bs.estimators.node import Inbox, Options, Step
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.rivals.messages import decode_reals, encode_reals
-from vbl_bs.estimators.sbl import Sbl
+from vbl_bs.estimators.rivals.pooled import PooledSbl
 
 
 class MsblOptions(Options, frozen=True, kw_only=True):
@@ -21,7 +21,7 @@ class MsblOptions(Options, frozen=True, kw_only=True):
     ] = "cluster"
 
 
-class Msbl(Sbl):
+class Msbl(PooledSbl):
     """Sparse Bayesian learning with one support for each cluster, or one for all."""
 
     Options = MsblOptions

@@ -1,6 +1,6 @@
 """VEM: each row is either common to all users or each user's own.
 
-Cheng, Sun and Li, "Channel Estimation for FDD Multi-User Massive MIMO: A Variational Bayesian
+Cheng, Sun and Li, "Channel Estimation for FDD Multiuser Massive MIMO: A Variational Bayesian
 Inference-Based Approach". Here it is eqs. 17-26 of the D-VBL paper without the cluster component.
 """
 
