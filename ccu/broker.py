@@ -160,7 +160,7 @@ class Broker:
             )
         try:
             self.runs.append(Run(client, submit, pilots, observations_of(submit, pilots)))
-        except ValueError as error:
+        except (ValueError, TypeError) as error:
             self.drop("malformed")
             answer("refused", str(error))
         return None

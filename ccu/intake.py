@@ -9,7 +9,7 @@ from vbl_bs.wire.messages import Submit
 
 
 def observations_of(submit: Submit, pilots: bytes) -> list[bytes]:
-    """The payload for each cluster of each frame. Raises ``ValueError`` if the parts disagree."""
+    """The payload for each cluster of each frame. Raises if the job's parts disagree."""
     job = submit.job
     Y, noise_var = unpack(submit.samples)
     users = sorted(user for members in job.clusters for user in members)

@@ -1,7 +1,7 @@
 """Turn what users type into typed settings, or into an error that names the key."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 
@@ -22,5 +22,8 @@ def validated(values: Mapping[str, Any], kind: type[S], noun: str = "setting") -
         if not path:  # raised by the struct's own checks, and already a whole message
             raise InputError(problem) from None
         key = path.rstrip("`")
+        if problem.startswith("Invalid enum") and key in plain:
+            choices = ", ".join(get_args(get_type_hints(kind)[key]))
+            problem = f"use one of {choices}"
         given = f" = {plain[key]!r}" if isinstance(plain.get(key), str | int | float) else ""
         raise InputError(f"bad {noun} {key}{given}: {problem[0].lower()}{problem[1:]}") from None

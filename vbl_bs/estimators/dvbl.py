@@ -23,7 +23,7 @@ class Dvbl(MixtureNode):
         self.all_sizes = np.array([len(users) for users in problem.job.clusters])
         self.cluster_support = np.zeros(self.alpha_cluster.shape, bool)
         self.common_support = np.zeros(self.alpha_cluster.shape, bool)
-        self.clusters_heard = np.ones((len(problem.sizes), 1))  # L
+        self.clusters_heard = 1 + problem.job.hears(0).sum(axis=1)[problem.clusters, None]  # L
         self.common_eta = np.zeros(self.z.shape)
 
     def step(self) -> Step:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from vbl_bs import limits
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.signal import axes as ax
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, as_real
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.request import Reply, Request, prepare
@@ -104,7 +104,7 @@ class Driver(ABC):
     def _request(
         self, index: int, frame: Frame, settings: Settings, last: Estimate | None
     ) -> Request:
-        R, Q = ax.numeric("R", frame.R), ax.numeric("Q", frame.Q)
+        R, Q = _signal("R", frame.R), _signal("Q", frame.Q)
         if R.ndim not in (3, 4):
             raise InputError(f"a frame's R has shape {R.shape}: give (K, M, T) or (K, S, M, T)")
         R = R.reshape(len(R), -1, *R.shape[-2:])
@@ -114,6 +114,16 @@ class Driver(ABC):
         if pilots is None or not pilots.serve(Q, settings):
             pilots = self._pilots = Pilots.prepare(Q, settings)
         return prepare(index, frame, R, pilots, settings, last)
+
+
+def _signal(name: str, value: ArrayLike) -> Array:
+    """A finite array whose power double precision can hold."""
+    array = ax.numeric(name, value)
+    peak = np.abs(as_real(array)).max()
+    if peak and not 1e-100 < peak < 1e100:
+        size = "large" if peak > 1 else "small"
+        raise InputError(f"{name} peaks at {peak:.0e}, too {size} to square: rescale it")
+    return array
 
 
 def _split(

@@ -1,0 +1,133 @@
+"""A station under random faults and under load: python benchmarks/soak.py
+
+Exits with status 1 if a frame is lost or wrong, or a healthy PU is declared dead.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from faulthandler import dump_traceback_later
+
+import click
+import numpy as np
+import psutil
+
+import vbl_bs
+
+SCENARIO = vbl_bs.Scenario()
+FAULTS = {"kill": 0.75, "freeze": 0.1, "pause": 0.1, "kill-ccu": 0.05}
+HUNG = 120  # seconds without a finished frame
+
+
+class Saboteur:
+    """Sends real signals from outside, at moments that owe nothing to the rounds."""
+
+    def __init__(self, station: vbl_bs.BaseStation, seed: int) -> None:
+        self.done: Counter[str] = Counter()
+        self._station, self._rng = station, np.random.default_rng(seed)
+
+    def strike(self, spare_ccu: bool) -> None:
+        time.sleep(self._rng.uniform(0, 0.03))
+        kind = str(self._rng.choice(list(FAULTS), p=list(FAULTS.values())))
+        kind = "kill" if kind == "kill-ccu" and spare_ccu else kind
+        # PU 0 is spared too, so that one PU's memory is followed through the whole run.
+        pids = [self._station.ccu_pid] if kind == "kill-ccu" else self._station.pu_pids[1:]
+        with suppress(ProcessLookupError):
+            pid = int(self._rng.choice(pids))
+            os.kill(pid, signal.SIGKILL if "kill" in kind else signal.SIGSTOP)
+            self.done[kind] += 1
+            if "kill" not in kind:
+                time.sleep(1.8 if kind == "freeze" else 0.2)  # a pause is too short to be noticed
+                os.kill(pid, signal.SIGCONT)
+
+
+def footprint(station: vbl_bs.BaseStation) -> str:
+    ccu = psutil.Process(station.ccu_pid)
+    processes = {"client": psutil.Process(), "supervisor": ccu.parent(), "CCU": ccu}
+    processes["PU 0"] = psutil.Process(station.pu_pids[0])
+    return ", ".join(
+        f"{name} {process.memory_info().rss / 1e6:.0f} MB {process.num_fds()} fds"
+        for name, process in processes.items()
+    )
+
+
+def soak(frames: int, faults: int, seed: int) -> bool:
+    worst, events, count = -np.inf, Counter[str](), 0
+    with vbl_bs.BaseStation() as station:
+        saboteur, thread = Saboteur(station, seed), None
+        clean = vbl_bs.stream(SCENARIO.frames(frames, seed))
+        pairs = zip(station.stream(SCENARIO.frames(frames, seed)), clean, strict=True)
+        for count, (found, expected) in enumerate(pairs, 1):
+            dump_traceback_later(HUNG, exit=True)
+            worst = max(worst, vbl_bs.nmse_db(found.H_hat, expected.H_hat))
+            events.update(event["kind"] for event in found.events)
+            if count * faults // frames > (count - 1) * faults // frames:
+                if thread:
+                    thread.join()
+                if count % (frames // 4) < frames // faults:
+                    print(f"  frame {count}: {footprint(station)}")
+                # The CCU lives through the second half, or its memory would prove nothing.
+                thread = threading.Thread(target=saboteur.strike, args=(count > frames // 2,))
+                thread.start()
+        if thread:
+            thread.join()
+    print(f"{count} frames, {saboteur.done.total()} faults {dict(saboteur.done)}")
+    print(f"  events {dict(events)}; the worst frame is {worst:.0f} dB from the fault-free one")
+    return worst < -40 and count == frames
+
+
+def cost_of_faults(algorithm: str) -> None:
+    frame = SCENARIO.frame(1, 0)
+    with vbl_bs.BaseStation() as station:
+
+        def milliseconds(faults: list[str]) -> float:
+            pids = station.pu_pids
+            start = time.perf_counter()
+            station.estimate(
+                frame.R, frame.Q, frame.noise_var, frame.groups, algorithm=algorithm, faults=faults
+            )
+            elapsed = time.perf_counter() - start
+            with suppress(ProcessLookupError):
+                os.kill(pids[1], signal.SIGCONT)
+            return 1e3 * elapsed
+
+        cases = {"no fault": ([], 21), "kill": (["kill:1@5"], 21), "freeze": (["freeze:1@5"], 5)}
+        for name, (faults, repeats) in cases.items():
+            times = [milliseconds(faults) for _ in range(1 + repeats)][1:]
+            print(f"{algorithm}, {name}: median {np.median(times):.0f} ms, most {max(times):.0f}")
+
+
+def under_load(frames: int) -> bool:
+    with ExitStack() as stack:
+        for _ in range(2 * (os.cpu_count() or 1)):
+            spinner = stack.enter_context(subprocess.Popen([sys.executable, "-c", "while 1: 0"]))
+            stack.callback(spinner.kill)
+        station = stack.enter_context(vbl_bs.BaseStation())
+        dump_traceback_later(20 * HUNG, exit=True)
+        events = [
+            event
+            for f in SCENARIO.frames(frames, seed=2)
+            for event in station.estimate(f.R, f.Q, f.noise_var, f.groups).events
+        ]
+    print(f"{frames} frames with two busy loops on each core: {len(events)} events {events or ''}")
+    return not events
+
+
+@click.command(help=__doc__)
+@click.option("--frames", default=2000, show_default=True)
+@click.option("--faults", default=220, show_default=True)
+@click.option("--seed", default=0, show_default=True)
+def main(frames: int, faults: int, seed: int) -> None:
+    sound = soak(frames, faults, seed)
+    for algorithm in ("dvbl-plus", "dvbl"):
+        cost_of_faults(algorithm)
+    sys.exit(not (under_load(frames // 4) and sound))
+
+
+if __name__ == "__main__":
+    main()
