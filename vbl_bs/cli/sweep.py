@@ -1,0 +1,82 @@
+"""``vbl-bs sweep``."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from vbl_bs.cli.options import plugin_option, set_option
+from vbl_bs.cli.progress import progress
+
+_OPTIONS = (
+    click.option(
+        "-o",
+        "--output",
+        required=True,
+        type=click.Path(file_okay=False, path_type=Path),
+        metavar="DIR",
+        help="The folder to fill, or to resume.",
+    ),
+    click.option("--trials", type=int, help="Trials at each point, in place of the config's."),
+    set_option,
+    click.option(
+        "-j",
+        "--workers",
+        type=click.IntRange(1, 1024),
+        metavar="N",
+        help="Local processes.  [default: one for each core]",
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Run on this dask.distributed cluster."),
+    click.option(
+        "--redo",
+        multiple=True,
+        metavar="NAME",
+        help="Discard the stored results of this curve or algorithm. Repeatable.",
+    ),
+    plugin_option,
+)
+
+
+def sweep_options(command: Callable[..., None]) -> Callable[..., None]:
+    """The options that ``reproduce`` shares."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
+def with_trials(overrides: dict[str, Any], trials: int | None) -> dict[str, Any]:
+    return overrides if trials is None else overrides | {"trials": trials}
+
+
+@click.command()
+@click.argument("config")
+@sweep_options
+def sweep(
+    config: str,
+    output: Path,
+    trials: int | None,
+    overrides: dict[str, Any],
+    workers: int | None,
+    scheduler: str | None,
+    redo: tuple[str, ...],
+) -> None:
+    """Run a Monte-Carlo study over a grid of settings.
+
+    CONFIG is a TOML file or the name of a shipped sweep, such as snr. DIR gets results.csv,
+    trials.csv and plot.png. The same command resumes an interrupted sweep, and extends one to
+    more trials, values or curves.
+    """
+    from vbl_bs.files.paths import find_config
+    from vbl_bs.lab import folder
+    from vbl_bs.lab.study import Study
+    from vbl_bs.lab.sweep import Sweep
+    from vbl_bs.lab.workers import open_workers
+
+    planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
+    folder.check_names(redo, planned.cases)
+    with open_workers(workers, scheduler) as pool:
+        planned.run(output, pool, redo, partial(progress, "results"))
+    for name in (folder.SUMMARY, folder.TRIALS, folder.PLOT):
+        click.echo(output / name)

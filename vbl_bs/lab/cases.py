@@ -1,0 +1,207 @@
+"""From a study to its cases: one for each curve at each point, checked before any is run."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from itertools import product
+from math import prod
+from pathlib import Path
+from typing import Any
+
+from msgspec import to_builtins
+from msgspec.structs import replace
+
+from vbl_bs.errors import InputError, unknown
+from vbl_bs.estimators import registry
+from vbl_bs.files.config import Config, Station
+from vbl_bs.files.paths import find_data
+from vbl_bs.files.sources import Source, open_source
+from vbl_bs.lab.metrics import Scoring
+from vbl_bs.lab.references import REFERENCES
+from vbl_bs.lab.study import Study, Table, as_list, flatten
+from vbl_bs.lab.styles import describe, display_name
+from vbl_bs.station.settings import Settings
+from vbl_bs.validation import validated
+
+MAX_CASES = 20_000
+MAX_RESULTS = 5_000_000  # cases times trials
+FAILURE_ROUND = 2  # in which the PUs of ``failed_pus`` are killed
+
+_DATA = ("channels", "pilot_file", "dictionary")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One curve at one point."""
+
+    label: str
+    steps: tuple[Table, ...]  # its place on each axis: one setting, or several that go together
+    config: Config
+    scoring: Scoring
+
+    @property
+    def algorithm(self) -> str:
+        return str(self.config.estimator["algorithm"])
+
+    @property
+    def on_station(self) -> bool:
+        station = self.config.station
+        return bool(station.pus or station.connect) and self.algorithm not in REFERENCES
+
+    @cached_property
+    def point(self) -> Table:
+        return {key: value for step in self.steps for key, value in step.items()}
+
+    @cached_property
+    def draw(self) -> Draw:
+        config = replace(self.config, estimator={}, station=Station())
+        return Draw(_text(_with_contents(config)), config)
+
+    @cached_property
+    def settings(self) -> Table:
+        """All that its numbers depend on, with files and users' code as digests."""
+        settings = _with_contents(self.config) | to_builtins(self.scoring)
+        if self.algorithm not in REFERENCES:
+            node = registry.lookup(self.algorithm)
+            if not node.__module__.startswith("vbl_bs."):
+                settings["the algorithm's code"] = file_digest(Path(inspect.getfile(node)))
+        return dict(json.loads(_text(settings)))
+
+    @cached_property
+    def key(self) -> str:
+        return hashlib.sha256(_text(self.settings).encode()).hexdigest()[:16]
+
+    def __str__(self) -> str:
+        places = [describe(key, value) for key, value in self.point.items() if key != "algorithm"]
+        return ", ".join([self.label, *places])
+
+
+@dataclass(frozen=True, eq=False)
+class Draw:
+    """The settings that make the frames. Cases that share them are given the very same arrays."""
+
+    identity: str
+    config: Config
+
+    def __hash__(self) -> int:
+        return hash(self.identity)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Draw) and self.identity == other.identity
+
+    def source(self) -> Source:
+        return _open(self)
+
+
+@lru_cache(maxsize=32)
+def _open(draw: Draw) -> Source:
+    return open_source(draw.config)
+
+
+def expand(study: Study) -> list[Case]:
+    """The cases, curve by curve."""
+    curves = [_Curve(study, table) for table in study.curves or [{}]]
+    count = sum(prod(map(len, curve.axes)) for curve in curves)
+    if count > MAX_CASES or count * study.trials > MAX_RESULTS:
+        raise InputError(
+            f"{count:,} cases of {study.trials:,} trials is too large a sweep: "
+            f"use at most {MAX_CASES:,} cases and {MAX_RESULTS:,} results"
+        )
+    cases = [case for curve in curves for case in curve.cases()]
+    for name, times in Counter(map(str, cases)).items():
+        if times > 1:
+            raise InputError(f"{name} comes twice: list a value once, and label each curve apart")
+    for case in cases:
+        _check(case)
+    return cases
+
+
+class _Curve:
+    """A curve's own settings outrank the grid's, and the grid's outrank the shared ones."""
+
+    def __init__(self, study: Study, table: Table) -> None:
+        table = dict(table)
+        self.study = study
+        self.label = str(table.pop("label", ""))
+        if not isinstance(along := table.pop("along", {}), dict):
+            raise InputError("a curve's along is a table: write along.KEY = [VALUES]")
+        self.own, along = flatten(table), flatten(along)
+        for key in study.grid.keys() & study.along.keys():
+            raise InputError(f"{key} is in both grid and along: keep one")
+        taken = self.own.keys() | along.keys()
+        tables = [*({key: values} for key, values in study.grid.items()), study.along]
+        tables = [{key: table[key] for key in table if key not in taken} for table in tables]
+        self.axes = [_axis(table) for table in (*tables, along) if table]
+
+    def cases(self) -> Iterator[Case]:
+        for steps in product(*self.axes):
+            point = {key: value for step in steps for key, value in step.items()}
+            config, scoring = _parse(self.study.shared | self.own | point, Path(self.study.folder))
+            named = "algorithm" in point or not self.label
+            name = display_name(config.estimator["algorithm"]) if named else ""
+            yield Case(", ".join(filter(None, (name, self.label))), steps, config, scoring)
+
+
+def _axis(table: Table) -> list[Table]:
+    lists = {key: as_list(values) for key, values in table.items()}
+    if "algorithm" in lists:
+        lists["algorithm"] = [registry.canonical(str(name)) for name in lists["algorithm"]]
+    lengths = set(map(len, lists.values()))
+    if len(lengths) > 1 or 0 in lengths:
+        found = ", ".join(f"{key} has {len(values)}" for key, values in lists.items())
+        raise InputError(f"lists that are varied together need one length, above 0: {found}")
+    return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+
+
+def _parse(values: Table, folder: Path) -> tuple[Config, Scoring]:
+    scoring = {key: values.pop(key) for key in Scoring.__struct_fields__ if key in values}
+    values["algorithm"] = registry.canonical(str(values.get("algorithm", registry.DEFAULT)))
+    if failed := values.pop("failed_pus", 0):
+        if not (isinstance(failed, int) and 0 < failed <= 256) or "faults" in values:
+            raise InputError(f"failed_pus is {failed!r}: give a number of PUs, and no faults")
+        values["faults"] = [f"kill:{pu}@{FAILURE_ROUND}" for pu in range(failed)]
+    # With one pilot matrix for all trials, an interval would hold for that matrix alone.
+    defaults = {"pus": 0} | ({} if "pilot_file" in values else {"fresh_pilots": True})
+    return Config.parse(defaults | values, folder=folder), validated(scoring, Scoring)
+
+
+def _check(case: Case) -> None:
+    if case.algorithm not in (known := [*registry.names(), *REFERENCES]):
+        raise unknown("algorithm", case.algorithm, known)
+    try:
+        keywords = case.draw.source().keywords | case.config.estimator
+        if case.algorithm in REFERENCES:
+            return
+        if Settings.parse(**keywords).faults and not case.on_station:
+            raise InputError("faults are done to real processes: set pus")
+    except InputError as error:
+        raise InputError(f"{case}: {error}") from None
+
+
+def _with_contents(config: Config) -> Table:
+    """The config as flat settings, in which a data file stands for its contents."""
+    settings = flatten(to_builtins(config))
+    return settings | {k: file_digest(find_data(settings[k])) for k in _DATA if k in settings}
+
+
+def _text(settings: Table) -> str:
+    """One spelling for equal settings, such as 20 and 20.0."""
+    whole = {k: int(v) for k, v in settings.items() if isinstance(v, float) and v.is_integer()}
+    return json.dumps(settings | whole, sort_keys=True, default=str)
+
+
+def file_digest(path: Path) -> str:
+    status = path.stat()
+    return _digest(path.resolve(), status.st_size, status.st_mtime_ns)
+
+
+@cache
+def _digest(path: Path, *version: Any) -> str:
+    with path.open("rb") as file:
+        return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()[:16]}"

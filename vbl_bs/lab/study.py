@@ -1,0 +1,119 @@
+"""A sweep's config: a run config, with the settings to vary and what to measure and draw."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from vbl_bs.errors import InputError, unknown
+from vbl_bs.estimators import registry
+from vbl_bs.files.config import qualify, read_toml
+from vbl_bs.lab.metrics import METRICS
+from vbl_bs.validation import validated
+
+Trials = Annotated[int, Meta(ge=1, le=1_000_000)]
+Table = dict[str, Any]
+
+
+class Plot(Struct, frozen=True, kw_only=True):
+    """What to draw. docs/sweeps.md describes each field."""
+
+    x: str | None = None  # a varied setting or a metric; by default the first setting
+    y: str | list[str] = "nmse_db"  # a panel for each metric
+    panels: str | None = None  # a panel for each value of this setting
+    log_x: bool = False
+    floor: float | None = None  # the bottom of the y axis
+    least: str | None = None  # draw the least value of this setting at which y falls to ``level``
+    level: float = -10.0
+
+    @property
+    def metrics(self) -> list[str]:
+        return as_list(self.y)
+
+
+class Study(Struct, frozen=True, kw_only=True):
+    """Every curve runs at every point. ``shared`` holds the keys of a run config."""
+
+    title: str = ""
+    caption: str = ""
+    trials: Trials = 20
+    quick_trials: Trials = 3
+    metrics: tuple[str, ...] = ("nmse_db", "rounds", "message_bytes")
+    plugins: list[str] = []
+    grid: Table = {}  # every combination of these lists
+    along: Table = {}  # lists that advance together
+    curves: list[Table] = []
+    plot: Plot = Plot()
+    shared: Table = {}
+    folder: str = "."  # to which its paths are relative
+
+    @classmethod
+    def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
+        """Read a config, apply ``overrides``, and load the plug-ins that it names."""
+        shared = read_toml(path)
+        own = {key: shared.pop(key) for key in _OWN if key in shared}
+        if not all(isinstance(own.get(key, {}), dict) for key in ("grid", "along", "plot")):
+            raise InputError("grid, along and plot are tables: write [grid], and keys under it")
+        own |= {"shared": flatten(shared), "folder": str(path.parent)}
+        own |= {key: flatten(own.get(key, {})) for key in ("grid", "along")}
+        for key, value in (overrides or {}).items():
+            _override(own, key, value)
+        own["plot"] = validated(own.get("plot", {}), Plot, "plot key")
+        own |= {key: as_list(own[key]) for key in ("metrics", "plugins") if key in own}
+        study = validated(own, cls, "sweep key")
+        for name in study.measured:
+            if name not in METRICS:
+                raise unknown("metric", name, METRICS)
+        for plugin in study.plugins:
+            registry.load_plugin(path.parent / plugin if plugin.endswith(".py") else plugin)
+        return study
+
+    @property
+    def measured(self) -> list[str]:
+        """The metrics that are asked for or drawn."""
+        on_x = [self.plot.x] if self.plot.x in METRICS else []
+        return list(dict.fromkeys([*self.plot.metrics, *on_x, *self.metrics]))
+
+
+_OWN = tuple(key for key in Study.__struct_fields__ if key not in ("shared", "folder"))
+
+
+def as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def column(key: str) -> str:
+    """The short name of a setting, however it was written: "scenario.SNR-dB" is "snr_db"."""
+    full = qualify(key)
+    short = full.partition(".")[2] or full
+    return short if qualify(short) == full else full
+
+
+def flatten(tables: Mapping[str, Any], prefix: str = "") -> Table:
+    """Nested tables as one, keyed by short names."""
+    flat: Table = {}
+    for key, value in tables.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[column(prefix + key)] = value
+    return flat
+
+
+def _override(own: Table, key: str, value: Any) -> None:
+    table, _, rest = key.partition(".")
+    if table == "plot" and rest:
+        own.setdefault("plot", {})[rest] = value
+    elif table in ("grid", "along") and rest:
+        own[table][column(rest)] = value
+    elif key in ("grid", "along", "plot"):
+        raise InputError(f"{key} is a table: set one of its keys, as in {key}.KEY")
+    elif key in _OWN:
+        own[key] = value
+    elif column(key) in own["along"]:
+        raise InputError(f"{key} is varied with other settings: give a list as along.{key}")
+    else:
+        own["grid" if column(key) in own["grid"] else "shared"][column(key)] = value

@@ -1,0 +1,74 @@
+"""How algorithms and settings are named and drawn, the same in every figure."""
+
+from collections.abc import Iterable
+from itertools import cycle
+from typing import Any, NamedTuple
+
+
+class Style(NamedTuple):
+    name: str
+    colour: str
+    marker: str
+
+
+STYLES = {
+    "dvbl-plus": Style("D-VBL+", "#d7191c", "o"),
+    "dvbl": Style("D-VBL", "#0b5cad", "s"),
+    "cvbl": Style("C-VBL", "#17b0c9", "D"),
+    "sbl": Style("Per-user SBL", "#1a9641", "^"),
+    "msbl": Style("M-SBL", "#f28e00", "v"),
+    "fb-dsbl": Style("FB-DSBL", "#7b3294", "P"),
+    "cb-dsbl": Style("CB-DSBL", "#e864b0", "X"),
+    "dcomp": Style("DCOMP", "#8c510a", "<"),
+    "dcsp": Style("DCSP", "#a8a800", ">"),
+    "drl1": Style("DRL-1", "#00796b", "p"),
+    "jomp": Style("J-OMP", "#c49a6c", "h"),
+    "vem": Style("VEM", "#9f86e0", "d"),
+    "ag-sbl": Style("AG-SBL", "#880e4f", "*"),
+    "weighted-l1": Style("Weighted l1", "#607d3b", "H"),
+    "oracle-ls": Style("Oracle LS", "#000000", "x"),
+    "genie-lmmse": Style("Genie LMMSE", "#777777", "+"),
+    "perfect": Style("Perfect CSI", "#aaaaaa", "."),
+}
+_SPARE = (("#ff00ff", "8"), ("#00c853", "1"), ("#304ffe", "2"), ("#ffab00", "3"), ("#37474f", "4"))
+
+# A setting's axis label, and its form in a legend.
+_SETTINGS = {
+    "snr_db": ("SNR (dB)", "SNR {} dB"),
+    "data_snr_db": ("Data SNR (dB)", "data SNR {} dB"),
+    "pilots": ("Pilots or measurements T", "T = {}"),
+    "antennas": ("Antennas N", "N = {}"),
+    "users": ("Users or nodes K", "K = {}"),
+    "clusters": ("Clusters L", "L = {}"),
+    "bits": ("Quantizer (bits per real sample)", "q = {}"),
+    "common_rows": ("Common sparsity (rows)", "{} common rows"),
+    "cluster_rows": ("Cluster sparsity (rows)", "{} cluster rows"),
+    "user_rows": ("User sparsity (rows)", "{} user rows"),
+    "failed_pus": ("Failed PUs", "{} PUs failed"),
+    "at_round": ("Round", "round {}"),
+    "at_pu": ("PU", "PU {}"),
+    "charge": ("Operations charged", "charged for {}"),
+}
+
+
+def display_name(algorithm: str) -> str:
+    return STYLES[algorithm].name if algorithm in STYLES else algorithm
+
+
+def styles_of(algorithms: Iterable[str]) -> dict[str, Style]:
+    """Users' own algorithms take the spare styles in turn."""
+    spare = cycle(_SPARE)
+    return {a: STYLES.get(a) or Style(a, *next(spare)) for a in dict.fromkeys(algorithms)}
+
+
+def axis_label(setting: str) -> str:
+    return _SETTINGS[setting][0] if setting in _SETTINGS else setting
+
+
+def describe(setting: str, value: Any) -> str:
+    """A setting's value as a legend or a panel's title has it."""
+    if setting == "algorithm":
+        return display_name(value)
+    if setting == "bits" and str(value).lower() == "none":
+        return "unquantized"
+    return _SETTINGS[setting][1].format(value) if setting in _SETTINGS else f"{setting} = {value}"

@@ -1,0 +1,88 @@
+"""Run a study: the trials that its folder lacks, then its tables and its plot."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain
+from pathlib import Path
+
+from vbl_bs.files.config import Station
+from vbl_bs.lab.cases import Case, Draw, expand
+from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, Journal, open_journal
+from vbl_bs.lab.lines import Layout
+from vbl_bs.lab.study import Study
+from vbl_bs.lab.tables import Results
+from vbl_bs.lab.trial import Record, Trial
+from vbl_bs.lab.workers import Workers
+from vbl_bs.station.base_station import BaseStation
+
+# Given the total and the number done, it yields a function that takes the number newly done.
+Progress = Callable[[int, int], AbstractContextManager[Callable[[int], object]]]
+
+
+def _silent(total: int, done: int) -> AbstractContextManager[Callable[[int], object]]:
+    return nullcontext(lambda steps: None)
+
+
+class Sweep:
+    """A study, checked and ready to run."""
+
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.cases = expand(study)
+        Layout.of(study.plot, self.cases)
+
+    def run(
+        self,
+        folder: Path,
+        workers: Workers,
+        redo: Collection[str] = (),
+        progress: Progress = _silent,
+    ) -> Results:
+        """Fill ``folder``. Each trial is saved as it ends, so a second call resumes the first."""
+        study = self.study
+        with open_journal(folder, self.cases, redo) as journal:
+            # Cases that differ only in their labels are one computation.
+            distinct = list({case.key: case for case in self.cases}.values())
+            total = len(distinct) * study.trials
+            missing = sum(len(trial.cases) for trial in self._trials(distinct, journal))
+            with progress(total, total - missing) as advance:
+                for records in self._finish(distinct, journal, workers) if missing else ():
+                    journal.add(records)
+                    advance(len(records))
+            results = Results(study, self.cases, journal.scores)
+            _write(results, folder)
+        return results
+
+    def _finish(
+        self, cases: list[Case], journal: Journal, workers: Workers
+    ) -> Iterator[list[Record]]:
+        """Cases on real processes come last and one at a time, so that nothing skews a time."""
+        yield from workers(self._trials([case for case in cases if not case.on_station], journal))
+        stations: dict[Station, list[Case]] = {}
+        for case in cases:
+            if case.on_station:
+                stations.setdefault(case.config.station, []).append(case)
+        for place, members in stations.items():
+            trials = self._trials(members, journal)
+            if first := next(trials, None):
+                with BaseStation(place.pus, connect=place.connect, keys=place.keys) as station:
+                    yield from (trial.run(station) for trial in chain([first], trials))
+
+    def _trials(self, cases: list[Case], journal: Journal) -> Iterator[Trial]:
+        """What the journal lacks. Every point has its first trial before any has a second."""
+        draws: dict[Draw, list[Case]] = {}
+        for case in cases:
+            draws.setdefault(case.draw, []).append(case)
+        metrics = self.study.measured
+        for number in range(self.study.trials):
+            for sharing in draws.values():
+                if lacking := [case for case in sharing if not journal.has(case, number, metrics)]:
+                    yield Trial(number, lacking, metrics)
+
+
+def _write(results: Results, folder: Path) -> None:
+    from vbl_bs.lab.plots import write_plot  # matplotlib is slow to import
+
+    results.write_summary(folder / SUMMARY)
+    results.write_trials(folder / TRIALS)
+    write_plot(results, folder / PLOT)

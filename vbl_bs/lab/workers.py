@@ -1,0 +1,121 @@
+"""Where trials run: on this machine's cores, or on a dask.distributed cluster."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from vbl_bs.errors import InputError, StationError
+from vbl_bs.estimators import registry
+from vbl_bs.lab.cases import file_digest
+from vbl_bs.lab.trial import Record, Trial
+
+# Runs trials, and yields each one's records as it ends.
+Workers = Callable[[Iterable[Trial]], Iterator[list[Record]]]
+
+CONNECT_SECONDS = 10
+_QUEUED = 4  # trials in flight for each of a cluster's threads
+
+_loaded: dict[str, str] = {}  # the digest of each plug-in when this process ran it
+
+
+@contextmanager
+def open_workers(count: int | None = None, scheduler: str | None = None) -> Iterator[Workers]:
+    """``count`` local processes (by default one a core), or the cluster of a ``scheduler``."""
+    if scheduler is None:
+        yield partial(_run_locally, count or -1)
+    elif count is not None:
+        raise InputError("a cluster has its own workers: give --workers or --scheduler, not both")
+    else:
+        with _connect(scheduler) as client:
+            yield partial(_run_on_cluster, client)
+
+
+def _run_locally(count: int, trials: Iterable[Trial]) -> Iterator[list[Record]]:
+    import joblib
+    from joblib.externals.loky.process_executor import TerminatedWorkerError
+
+    with joblib.parallel_config(
+        "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
+    ):
+        parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
+    task = joblib.delayed(partial(_run, _plugins()))
+    try:
+        yield from parallel(map(task, trials))
+    except TerminatedWorkerError:
+        raise StationError(
+            "a worker died, perhaps for want of memory: run the sweep again to resume it"
+        ) from None
+
+
+def _end_with(parent: int) -> None:
+    """A worker would otherwise outlive a sweep that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _connect(scheduler: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler needs dask: pip install 'vbl-bs[dask]'") from None
+    try:
+        return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+    except ValueError as error:
+        raise InputError(f"bad scheduler {scheduler!r} ({error}): give tcp://HOST:PORT") from None
+    except OSError:
+        raise StationError(f"no scheduler answers at {scheduler}: start one there") from None
+
+
+def _run_on_cluster(client: Any, trials: Iterable[Trial]) -> Iterator[list[Record]]:
+    """The window of trials in flight follows the cluster as workers come and go."""
+    from distributed import as_completed
+
+    task = partial(_run_remotely, version("vbl-bs"), _plugins())
+    trials = iter(trials)
+    running: Any = as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
+    while True:
+        room = _QUEUED * max(sum(client.nthreads().values()), 1) - running.count()
+        running.update(client.submit(task, t, pure=False) for t in islice(trials, max(room, 0)))
+        if running.is_empty():
+            return
+        for future in running.next_batch():
+            yield future.result()
+
+
+def _plugins() -> dict[str, str]:
+    return {p: file_digest(Path(p)) if p.endswith(".py") else "" for p in registry.plugins}
+
+
+def _run_remotely(release: str, plugins: dict[str, str], trial: Trial) -> list[Record]:
+    if (here := version("vbl-bs")) != release:
+        raise StationError(f"a worker has vbl-bs {here}, and this sweep {release}: install one")
+    return _run(plugins, trial)
+
+
+def _run(plugins: dict[str, str], trial: Trial) -> list[Record]:
+    for plugin, digest in plugins.items():
+        if _loaded.get(plugin) != digest:
+            _load(plugin, digest)
+    return trial.run()
+
+
+def _load(plugin: str, digest: str) -> None:
+    """A worker may outlast a sweep, and the plug-in may have been edited since."""
+    if plugin in _loaded:
+        registry.plugins.remove(plugin)
+    registry.load_plugin(plugin)
+    _loaded[plugin] = file_digest(Path(plugin)) if digest else ""
+    if _loaded[plugin] != digest:
+        raise StationError(f"a worker's {plugin} is not the one that the sweep began with")
