@@ -179,7 +179,9 @@ class Broker:
             detail = f"PU {seat.member.number} raised {message.detail}"
             seat.run.note("pu-error", detail, seat.member)
             seat.run.vacate(seat, EXCEPTION_STRIKES)
-        elif not isinstance(message, m.Progress) and not seat.run.accept(seat, message):
+        elif isinstance(message, m.Progress) or seat.run.accept(seat, message):
+            seat.usage.seconds += message.seconds
+        else:
             self.drop("stale")
 
     def _settle(self) -> None:

@@ -121,7 +121,6 @@ class Run:
                 return False
             for slot, answer in zip(slots, message.answers, strict=True):
                 self._answers[slot] = answer
-            seat.usage.seconds = message.seconds
             self.seats.remove(seat)
             return True
         shape = message.number, len(message.messages), len(message.settled)

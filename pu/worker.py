@@ -6,8 +6,8 @@ import signal
 import time
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.host import Host
@@ -19,12 +19,12 @@ from vbl_bs.wire.recent import Recent
 
 log = logging.getLogger("vbl_bs.pu")
 
+_Work = m.Report | m.Progress | m.Finish
 
-@dataclass
-class _Seat:
+
+class _Seat(NamedTuple):
     host: Host
     faults: list[m.Fault]
-    seconds: float = 0.0
 
 
 class Worker:
@@ -47,7 +47,7 @@ class Worker:
             case m.Release(seat):
                 self.seats.pop(seat, None)
 
-    def _take(self, assign: m.Assign) -> Iterator[m.Message]:
+    def _take(self, assign: m.Assign) -> Iterator[_Work]:
         sent = None if assign.pilots is None else Sensing.from_payload(assign.pilots)
         sensing = self._pilots.use(assign.digest, sent) or sent
         assert sensing, "the CCU mirrors this cache"
@@ -62,28 +62,26 @@ class Worker:
             yield m.Progress(assign.seat)
         yield self._next(assign.seat)
 
-    def _advance(self, seat: int, closed: Round) -> Iterator[m.Message]:
+    def _advance(self, seat: int, closed: Round) -> Iterator[_Work]:
         self.seats[seat].host.absorb(closed)
         yield self._next(seat)
 
-    def _next(self, seat: int) -> m.Message:
+    def _next(self, seat: int) -> _Work:
         if not self.seats[seat].host.finished:
             return self._step(seat)
-        held = self.seats.pop(seat)
-        return m.Finish(seat, [pack_answer(answer) for answer in held.host.answers], held.seconds)
+        return m.Finish(seat, [pack_answer(a) for a in self.seats.pop(seat).host.answers])
 
     def _step(self, seat: int) -> m.Report:
         held = self.seats[seat]
         _suffer(held.faults, held.host.absorbed + 1)
         return m.Report(seat, held.host.absorbed + 1, *held.host.step())
 
-    def _guarded(self, seat: int, replies: Iterator[m.Message]) -> Iterator[m.Message]:
+    def _guarded(self, seat: int, replies: Iterator[_Work]) -> Iterator[m.Message]:
         """Time the work. An algorithm's exception costs its seat, never the process."""
         start = time.thread_time()
         try:
             for reply in replies:
-                if held := self.seats.get(seat):
-                    held.seconds += time.thread_time() - start
+                reply.seconds = time.thread_time() - start
                 yield reply
                 start = time.thread_time()
         except Exception as error:

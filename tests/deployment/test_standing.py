@@ -141,14 +141,16 @@ def test_the_commands_say_that_a_key_is_refused(standing, tmp_path):
 
 def test_a_server_without_an_authenticator_lets_nobody_in():
     made = keys.generate()
-    with zmq.Context() as context:
-        with sockets.server_socket(context, zmq.ROUTER, made["ccu"], "control") as server:
-            port = server.bind_to_random_port("tcp://127.0.0.1")
-            with closing(Link(Address("127.0.0.1", port), made["client"])) as link:
-                link.send(m.Hello())
-                with pytest.raises(LinkLost):
-                    link.receive(30)
-            assert not server.poll(0)
+    with (
+        zmq.Context() as context,
+        sockets.server_socket(context, zmq.ROUTER, made["ccu"], "control") as server,
+    ):
+        port = server.bind_to_random_port("tcp://127.0.0.1")
+        with closing(Link(Address("127.0.0.1", port), made["client"])) as link:
+            link.send(m.Hello())
+            with pytest.raises(LinkLost):
+                link.receive(30)
+        assert not server.poll(0)
 
 
 def test_bad_messages_are_dropped_and_counted(standing):

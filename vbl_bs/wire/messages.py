@@ -126,6 +126,7 @@ class Report(Message):
     number: int
     messages: list[bytes | None]
     settled: list[bool]
+    seconds: Seconds = 0.0  # of processor time since the seat's last message
 
 
 class Bundle(Message):
@@ -139,6 +140,7 @@ class Progress(Message):
     """PU to CCU, published: a round of the log is replayed."""
 
     seat: int
+    seconds: Seconds = 0.0
 
 
 class Finish(Message):
@@ -146,7 +148,7 @@ class Finish(Message):
 
     seat: int
     answers: list[PackedAnswer]
-    seconds: Seconds
+    seconds: Seconds = 0.0
 
 
 class Raised(Message):
