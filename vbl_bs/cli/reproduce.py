@@ -12,7 +12,9 @@ from vbl_bs.cli.sweep import sweep_options, with_trials
 
 @click.command()
 @click.argument("figures", nargs=-1, metavar="[FIGURE]...")
-@click.option("--quick", is_flag=True, help="A few trials at each point: minutes, and wide bands.")
+@click.option(
+    "--quick", is_flag=True, help="A few trials at each point: minutes, and wide intervals."
+)
 @sweep_options
 def reproduce(
     figures: tuple[str, ...],

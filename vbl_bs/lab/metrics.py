@@ -44,8 +44,10 @@ class Attempt:
         return self.frame.H
 
     def nmse(self, _: Scoring) -> float:
-        ratios = error_ratios(self.estimate.H_hat, self.H)
-        return nan if np.isnan(ratios).all() else float(np.nanmean(ratios))
+        return _mean(error_ratios(self.estimate.H_hat, self.H))
+
+    def survivor_nmse(self, _: Scoring) -> float:
+        return _mean(error_ratios(self.estimate.H_hat, self.H)[self.estimate.estimated])
 
     def nser(self, scoring: Scoring) -> float:
         found = self.estimate.trace.get("common_support")
@@ -109,6 +111,10 @@ class Attempt:
         return self._pilot_snr() if given is None else 10 ** (given / 10)
 
 
+def _mean(ratios: Array) -> float:
+    return nan if np.isnan(ratios).all() else float(np.nanmean(ratios))
+
+
 class Metric(NamedTuple):
     """``score`` is linear even for a metric in dB, as it is the linear value that is averaged."""
 
@@ -127,6 +133,7 @@ def _recovery(label: str, share: str) -> Metric:
 
 METRICS = {
     "nmse_db": Metric("NMSE (dB)", "db", Attempt.nmse),
+    "survivor_nmse_db": Metric("NMSE of the users not lost (dB)", "db", Attempt.survivor_nmse),
     "nser": Metric("NSER (share of rows)", "linear", Attempt.nser),
     "support_exact": _recovery("Exact support (share of users)", "exact"),
     "support_detection": _recovery("Detection (share of active rows)", "detection"),
@@ -136,7 +143,7 @@ METRICS = {
     "energy_efficiency": Metric("Energy efficiency (Mbit/J)", "linear", Attempt.energy_efficiency),
     "rounds": _count("Rounds per frame", "rounds"),
     "converged": Metric("Converged (share of frames)", "share", lambda a, _: a.estimate.converged),
-    "message_bits": Metric("Mean message size (bits)", "log", Attempt.message_bits),
+    "message_bits": Metric("Message size (bits per node and round)", "log", Attempt.message_bits),
     "message_bytes": _count("Messages sent (bytes per frame)", "message_bytes"),
     "broadcast_bytes": _count("Messages delivered (bytes per frame)", "broadcast_bytes"),
     "observation_bytes": _count("Observations (bytes per frame)", "observation_bytes"),

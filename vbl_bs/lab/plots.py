@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator
 
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.lines import Layout, Line, Panel, is_number
 from vbl_bs.lab.metrics import METRICS
+from vbl_bs.lab.study import Plot
 from vbl_bs.lab.styles import axis_label, styles_of
 from vbl_bs.lab.tables import Results
 
@@ -29,7 +30,8 @@ def write_plot(results: Results, path: Path) -> None:
 
 
 def draw(results: Results) -> Figure:
-    layout = Layout.of(results.study.plot, results.cases)
+    plot = results.study.plot
+    layout = Layout.of(plot, results.cases)
     panels = layout.panels(results)
     columns = 2 if len(panels) == 4 else min(len(panels), _COLUMNS)
     rows = -(-len(panels) // columns)
@@ -41,9 +43,10 @@ def draw(results: Results) -> Figure:
     for index, panel in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, index, sharey=first.get(panel.metric))
         first.setdefault(panel.metric, axes)
-        shown |= _draw_panel(axes, panel, layout, results.study.plot.log_x, looks)
-    for axes in first.values() if results.study.plot.floor is not None else ():
-        axes.set_ylim(results.study.plot.floor, axes.dataLim.ymax * 1.5)
+        shown |= _draw_panel(axes, panel, layout, plot, looks)
+    if plot.floor is not None:
+        for axes in first.values():
+            _cut_off(axes, plot.floor)
     figure.suptitle(_literal(results.study.title))
     if labels := [label for label in looks if label in shown]:
         legend = figure.legend(
@@ -78,7 +81,7 @@ def _looks(lines: list[Line]) -> dict[str, dict[str, Any]]:
 
 
 def _draw_panel(
-    axes: Axes, panel: Panel, layout: Layout, log_x: bool, looks: dict[str, dict[str, Any]]
+    axes: Axes, panel: Panel, layout: Layout, plot: Plot, looks: dict[str, dict[str, Any]]
 ) -> set[str]:
     """Returns the labels of the lines that have something to show."""
     metric = METRICS[panel.metric]
@@ -86,7 +89,7 @@ def _draw_panel(
     numeric = all(map(is_number, places))
     positive = any(point.y > 0 for line in panel.lines for point in line.points)
     log_y = metric.scale == "log" and positive and not layout.least
-    log_x = numeric and (log_x or (layout.x in METRICS and METRICS[layout.x].scale == "log"))
+    log_x = numeric and (plot.log_x or (layout.x in METRICS and METRICS[layout.x].scale == "log"))
     log_x = log_x and any(x > 0 for x in places)
     axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
     drawn = {
@@ -95,8 +98,8 @@ def _draw_panel(
         if _draw_line(axes, line, numeric, looks[line.label] | {"zorder": _depth(line)})
     }
     axes.set_title(_literal(panel.title), fontsize=10)
-    axes.set_xlabel(METRICS[layout.x].label if layout.x in METRICS else axis_label(layout.x))
-    axes.set_ylabel(axis_label(layout.least) if layout.least else metric.label)
+    axes.set_xlabel(_literal(plot.x_label or _axis_label(layout.x)))
+    axes.set_ylabel(_literal(plot.y_label or _axis_label(layout.least or panel.metric)))
     axes.grid(alpha=0.3)
     if not numeric:
         axes.tick_params(axis="x", labelrotation=30)
@@ -121,11 +124,9 @@ def _draw_line(axes: Axes, line: Line, numeric: bool, look: dict[str, Any]) -> b
         return True
     axes.plot(x, y, **look)
     limits = axes.dataLim.frozen()
+    axes.vlines(x, low, high, color=look["color"], alpha=0.55, linewidth=1)
     if len(x) > 1:
-        axes.fill_between(x, low, high, visible, color=look["color"], alpha=0.12, linewidth=0)
-        axes.dataLim.set(limits)  # a wide band must not flatten the curves
-    else:
-        axes.vlines(x, low, high, color=look["color"])
+        axes.dataLim.set(limits)  # a long bar must not flatten the curves
     return True
 
 
@@ -135,11 +136,24 @@ def _depth(line: Line) -> float:
 
 
 def _tick_settings(axes: Axes, places: list[float], log_x: bool) -> None:
-    if log_x and len(places) <= 10:
+    if len(places) <= 8:
         axes.set_xticks(places, [f"{place:g}" for place in places])
-        axes.xaxis.set_minor_formatter(NullFormatter())
-    elif not log_x and all(isinstance(place, int) for place in places):
+        axes.xaxis.set_minor_locator(NullLocator())
+    elif log_x:
+        axes.xaxis.set_major_formatter("{x:g}")
+    elif all(isinstance(place, int) for place in places):
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, steps=[1, 2, 4, 5, 10]))
+
+
+def _cut_off(axes: Axes, floor: float) -> None:
+    """The margin above the curves is then a share of the range that is shown."""
+    axes.dataLim.y0 = floor
+    axes.autoscale_view()
+    axes.set_ylim(bottom=floor)
+
+
+def _axis_label(name: str) -> str:
+    return METRICS[name].label if name in METRICS else axis_label(name)
 
 
 def _literal(text: str) -> str:

@@ -43,7 +43,7 @@ def write_page(path: Path, heading: str, exhibits: Mapping[str, Exhibit]) -> Non
 <title>{escape(heading)}</title>
 <style>{_STYLE}</style>
 <h1>{escape(heading)}</h1>
-<p>The curves of a figure share their random draws. Bands are {CONFIDENCE:.0%} confidence
+<p>The curves of a figure share their random draws. Bars are {CONFIDENCE:.0%} confidence
 intervals of the mean.</p>
 <nav><ul>
 {links}</ul></nav>

@@ -24,6 +24,8 @@ class Plot(Struct, frozen=True, kw_only=True):
     x: str | None = None  # a varied setting or a metric; by default the first setting
     y: str | list[str] = "nmse_db"  # a panel for each metric
     panels: str | None = None  # a panel for each value of this setting
+    x_label: str = ""
+    y_label: str = ""
     log_x: bool = False
     floor: float | None = None  # the bottom of the y axis
     least: str | None = None  # draw the least value of this setting at which y falls to ``level``
@@ -42,6 +44,7 @@ class Study(Struct, frozen=True, kw_only=True):
     trials: Trials = 20
     quick_trials: Trials = 3
     metrics: tuple[str, ...] = ("nmse_db", "rounds", "message_bytes")
+    baseline: str | None = None  # the label of a curve to compare the others with
     plugins: list[str] = []
     grid: Table = {}  # every combination of these lists
     along: Table = {}  # lists that advance together

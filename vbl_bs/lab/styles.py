@@ -36,9 +36,9 @@ _SPARE = (("#ff00ff", "8"), ("#00c853", "1"), ("#304ffe", "2"), ("#ffab00", "3")
 _SETTINGS = {
     "snr_db": ("SNR (dB)", "SNR {} dB"),
     "data_snr_db": ("Data SNR (dB)", "data SNR {} dB"),
-    "pilots": ("Pilots or measurements T", "T = {}"),
+    "pilots": ("Pilots T (symbols)", "T = {}"),
     "antennas": ("Antennas N", "N = {}"),
-    "users": ("Users or nodes K", "K = {}"),
+    "users": ("Users K", "K = {}"),
     "clusters": ("Clusters L", "L = {}"),
     "bits": ("Quantizer (bits per real sample)", "q = {}"),
     "common_rows": ("Common sparsity (rows)", "{} common rows"),
@@ -47,7 +47,11 @@ _SETTINGS = {
     "failed_pus": ("Failed PUs", "{} PUs failed"),
     "at_round": ("Round", "round {}"),
     "at_pu": ("PU", "PU {}"),
-    "charge": ("Operations charged", "charged for {}"),
+}
+_VALUES = {
+    ("bits", "none"): "unquantized",
+    ("charge", "one-pu"): "One PU charged",
+    ("charge", "all-pus"): "All PUs charged",
 }
 
 
@@ -69,6 +73,6 @@ def describe(setting: str, value: Any) -> str:
     """A setting's value as a legend or a panel's title has it."""
     if setting == "algorithm":
         return display_name(value)
-    if setting == "bits" and str(value).lower() == "none":
-        return "unquantized"
+    if words := _VALUES.get((setting, str(value).lower())):
+        return words
     return _SETTINGS[setting][1].format(value) if setting in _SETTINGS else f"{setting} = {value}"

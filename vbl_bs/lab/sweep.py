@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 
+from vbl_bs.errors import unknown
 from vbl_bs.files.config import Station
 from vbl_bs.lab.cases import Case, Draw, expand
 from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, Journal, open_journal
@@ -30,6 +31,8 @@ class Sweep:
         self.study = study
         self.cases = expand(study)
         Layout.of(study.plot, self.cases)
+        if study.baseline and study.baseline not in (labels := {c.label for c in self.cases}):
+            raise unknown("baseline curve", study.baseline, labels)
 
     def run(
         self,

@@ -17,6 +17,7 @@ from vbl_bs.lab.cases import Case
 from vbl_bs.lab.folder import Scores
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.study import Study
+from vbl_bs.signal.algebra import Array
 
 CONFIDENCE = 0.95
 
@@ -41,12 +42,32 @@ def summarise(scores: Iterable[float], scale: str) -> Interval:
     if count > 1 and scale == "share":
         low, high = _wilson(mean, count)
     elif count > 1:
-        half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / sqrt(count))
+        half = _half_width(values)
         if scale == "linear" or mean <= 0:
             low, high = mean - half, mean + half
         else:
             low, high = mean * exp(-half / mean), mean * exp(half / mean)
     return Interval(_shown(mean, scale), _shown(low, scale), _shown(high, scale), count)
+
+
+def compare(scores: Iterable[float], baseline: Iterable[float], scale: str) -> Interval:
+    """The ratio of two means over the same draws, by the delta method.
+
+    What the draws do to both cancels, so this interval is often far narrower than either's own.
+    """
+    pairs = np.array([list(scores), list(baseline)], float)
+    ours, theirs = pairs[:, ~np.isnan(pairs).any(axis=0)]
+    if not (ours.any() and theirs.any()):
+        return Interval(nan, nan, nan, len(ours))
+    ratio = float(ours.mean() / theirs.mean())
+    half = _half_width(ours / ours.mean() - theirs / theirs.mean()) if len(ours) > 1 else nan
+    mean, low, high = (_shown(ratio * exp(shift), scale) for shift in (0, -half, half))
+    return Interval(mean, low, high, len(ours))
+
+
+def _half_width(values: Array) -> float:
+    quantile = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
+    return float(quantile * values.std(ddof=1) / sqrt(len(values)))
 
 
 def _wilson(share: float, count: int) -> tuple[float, float]:
@@ -71,17 +92,26 @@ class Results:
     scores: Scores
 
     def interval(self, case: Case, metric: str) -> Interval:
-        scores = (self.scores[case.key, trial][metric] for trial in range(self.study.trials))
-        return summarise(scores, METRICS[metric].scale)
+        return summarise(self._series(case, metric), METRICS[metric].scale)
+
+    def ratio(self, case: Case, metric: str) -> Interval:
+        """To the baseline curve at the same point."""
+        other = self._baselines.get(_spot(case))
+        if other is None:
+            return Interval(nan, nan, nan, 0)
+        series = self._series(case, metric), self._series(other, metric)
+        return compare(*series, METRICS[metric].scale)
 
     def write_summary(self, path: Path) -> None:
         """A row for each metric of each case."""
+        header = [*self._columns, "metric", "mean", "ci_low", "ci_high", "trials"]
+        header += ["ratio", "ratio_low", "ratio_high"] if self.study.baseline else []
         rows = (
-            [*self._place(case), metric, *self.interval(case, metric)]
+            [*self._place(case), metric, *self.interval(case, metric), *self.ratio(case, metric)]
             for case in self.cases
             for metric in self.study.measured
         )
-        _write(path, [*self._columns, "metric", "mean", "ci_low", "ci_high", "trials"], rows)
+        _write(path, header, (row[: len(header)] for row in rows))
 
     def write_trials(self, path: Path) -> None:
         """A row for each trial of each case."""
@@ -95,6 +125,13 @@ class Results:
                 scores = self.scores[case.key, trial]
                 yield [*place, trial, *(_shown(scores[name], s) for name, s in scales.items())]
 
+    def _series(self, case: Case, metric: str) -> list[float]:
+        return [self.scores[case.key, trial][metric] for trial in range(self.study.trials)]
+
+    @cached_property
+    def _baselines(self) -> dict[str, Case]:
+        return {_spot(case): case for case in self.cases if case.label == self.study.baseline}
+
     @cached_property
     def _columns(self) -> list[str]:
         varied = (key for case in self.cases for key in case.point)
@@ -103,6 +140,10 @@ class Results:
     def _place(self, case: Case) -> list[Any]:
         known = case.settings | case.point | {"label": case.label}
         return [known.get(column, "") for column in self._columns]
+
+
+def _spot(case: Case) -> str:
+    return repr(case.point | {"algorithm": None})
 
 
 def _write(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
