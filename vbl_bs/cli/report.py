@@ -22,6 +22,8 @@ def show(record: Record, as_json: bool) -> None:
             click.echo(printable(f"  {label:<10}{text}"))
     if record["output"]:
         click.echo(printable(f"Wrote {record['output']}"))
+    else:
+        click.echo("Add -o FILE to keep the estimates.")
 
 
 def _setting(r: Record) -> Iterator[Line]:

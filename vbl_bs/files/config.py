@@ -57,7 +57,9 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         if name is None:
             return cls.parse({}, overrides)
         path = find_config(name)
-        return cls.parse(read_toml(path), overrides, path.parent)
+        if not (tables := read_toml(path)):
+            raise InputError(f"{path} has no settings: add some, or leave it out for the defaults")
+        return cls.parse(tables, overrides, path.parent)
 
     @classmethod
     def parse(
@@ -67,11 +69,15 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         folder: Path | None = None,
     ) -> Config:
         """Keys may be nested, dotted or bare. Paths in ``tables`` are relative to ``folder``."""
-        values = _qualified(tables)
+        values: dict[str, Any] = {}
+        for key, value in _leaves(tables):
+            if qualify(key) in values:
+                raise InputError(f"{qualify(key)} is set twice: keep one")
+            values[qualify(key)] = value
         for key in values.keys() & _PATHS if folder else ():
             if isinstance(values[key], str) and not values[key].startswith("sample:"):
                 values[key] = str(Path(folder or "", Path(values[key]).expanduser()).absolute())
-        nested = _nested(values | _qualified(overrides or {}))
+        nested = _nested(values | {qualify(k): value for k, value in _leaves(overrides or {})})
         nested["files"] = validated(nested.get("files", {}), Files, "files key")
         nested["station"] = validated(nested.get("station", {}), Station, "station key")
         config = validated(nested, cls, "key")
@@ -121,10 +127,6 @@ def qualify(key: str) -> str:
     return (
         head if head in ("frames", "seed") else f"{_HOMES.get(head, 'estimator')}.{head}{dot}{rest}"
     )
-
-
-def _qualified(tables: Mapping[str, Any]) -> dict[str, Any]:
-    return {qualify(key): value for key, value in _leaves(tables)}
 
 
 def _leaves(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -8,10 +8,10 @@ import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class Variable:
 
 def read_npy(path: Path) -> Iterator[Variable]:
     with path.open("rb") as file:
-        shape, dtype = _npy_header(file)
+        shape, _, dtype = _npy_header(file)
 
     def read(index: Index) -> Array:
         _refuse_objects(path.name, dtype)
@@ -68,15 +68,15 @@ def read_npz(path: Path) -> Iterator[Variable]:
         for entry in archive.infolist():
             if entry.filename.endswith(".npy"):
                 with archive.open(entry) as file:
-                    shape, dtype = _npy_header(file)
+                    shape, _, dtype = _npy_header(file)
                 yield Variable(entry.filename[:-4], shape, _Member(path, entry, dtype).read)
 
 
-def _npy_header(file: Any) -> tuple[tuple[int, ...], np.dtype[Any]]:
+def _npy_header(file: Any) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """The shape, whether it is in Fortran order, and the type."""
     npy = np.lib.format
     first = npy.read_magic(file) == (1, 0)
-    shape, _, dtype = (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
-    return shape, dtype
+    return (npy.read_array_header_1_0 if first else npy.read_array_header_2_0)(file)
 
 
 def _refuse_objects(name: str, dtype: np.dtype[Any]) -> None:
@@ -84,6 +84,18 @@ def _refuse_objects(name: str, dtype: np.dtype[Any]) -> None:
         raise InputError(
             f"{name} holds Python objects, which are never unpickled: save an array of numbers"
         )
+
+
+def _scratch(owner: object, size: int) -> IO[bytes]:
+    """A nameless file with room for ``size`` bytes, which lasts as long as its ``owner``."""
+    if size > shutil.disk_usage(tempfile.gettempdir()).free:
+        raise InputError(
+            f"the data need {size / 1e9:,.1f} GB to unpack: set TMPDIR to a folder with room, "
+            "or save them as .npy or uncompressed HDF5"
+        )
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    weakref.finalize(owner, file.close)
+    return file
 
 
 class _Member:
@@ -101,19 +113,38 @@ class _Member:
         with zipfile.ZipFile(self.path) as archive, archive.open(self.entry) as source:
             if self.entry.file_size <= BLOCK_BYTES:
                 return np.lib.format.read_array(source).view
-            if self.entry.file_size > shutil.disk_usage(tempfile.gettempdir()).free:
-                raise InputError(
-                    f"{self.path} needs {self.entry.file_size / 1e9:,.1f} GB to unpack: set "
-                    "TMPDIR to a folder with room, or save it as HDF5 or .npy"
-                )
-            copy = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, copy.close)
-            read_header = np.lib.format.read_array_header_1_0
-            np.lib.format.read_magic(source)
-            shape, fortran, dtype = read_header(source)
+            shape, fortran, dtype = _npy_header(source)
+            copy = _scratch(self, self.entry.file_size)
             shutil.copyfileobj(source, copy, BLOCK_BYTES)
             copy.flush()
         return lambda: np.memmap(copy, dtype, "r", 0, shape, "F" if fortran else "C")
+
+
+class _Compressed:
+    """An HDF5 dataset whose chunks may cut across frames, so that each read inflates them all.
+
+    It is unpacked to disk once that waste has cost as much as unpacking does.
+    """
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset, self._wasted = dataset, 0
+
+    def __getitem__(self, index: Index) -> Any:
+        dataset = self._dataset
+        spans = [range(length)[part] for length, part in zip(dataset.shape, index, strict=True)]
+        inflated = prod(max(len(s), chunk) for s, chunk in zip(spans, dataset.chunks, strict=True))
+        self._wasted += inflated - prod(map(len, spans))
+        return dataset[index] if self._wasted < dataset.size else np.array(self._open()[index])
+
+    @cached_property
+    def _open(self) -> Callable[[], Array]:
+        dataset = self._dataset
+        copy = _scratch(self, dataset.nbytes)
+        copy.truncate(dataset.nbytes)
+        mapped = partial(np.memmap, copy, dataset.dtype, "r+", 0, dataset.shape)
+        for chunk in dataset.iter_chunks():
+            mapped()[chunk] = dataset[chunk]
+        return mapped
 
 
 def read_mat(path: Path) -> Iterator[Variable]:
@@ -134,7 +165,9 @@ def read_mat(path: Path) -> Iterator[Variable]:
 
 def _matlab_value(name: str, value: Any) -> Iterator[Variable]:
     """The fields of a struct are named s/field, and a row or column of cells is stacked."""
-    if hasattr(value, "toarray"):
+    if type(value).__name__.startswith("Matlab"):  # an object, which only MATLAB can read
+        yield Variable.of(name, np.empty(0))
+    elif hasattr(value, "toarray"):
         yield Variable(name, value.shape, lambda index: value.toarray()[index], matlab=True)
     elif value.dtype.names and value.size == 1:
         for field in value.dtype.names:
@@ -161,7 +194,7 @@ def _dataset(name: str, dataset: Any) -> Variable:
     kind = dataset.attrs.get("MATLAB_class", b"")
     kind = kind.decode() if isinstance(kind, bytes) else kind
     matlab = bool(kind) or dataset.file.filename.lower().endswith(".mat")
-    if dataset.shape is None or "MATLAB_empty" in dataset.attrs:
+    if getattr(dataset, "shape", None) is None or "MATLAB_empty" in dataset.attrs:
         return Variable.of(name, np.empty(0))
     if kind == "char":
         rows = [row.tobytes().decode("utf-16-le") for row in dataset[()].T]
@@ -169,8 +202,11 @@ def _dataset(name: str, dataset: Any) -> Variable:
     if kind == "cell" and dataset.size in dataset.shape:
         return Variable.stack(name, [_dataset(name, dataset.file[c]) for c in dataset[()].flat])
 
+    large = dataset.compression and dataset.nbytes > BLOCK_BYTES and not dataset.dtype.hasobject
+    stored = _Compressed(dataset) if large else dataset
+
     def read(index: Index) -> Array:
-        part = np.asarray(dataset[index[::-1]]).T if matlab else np.asarray(dataset[index])
+        part = np.asarray(stored[index[::-1]]).T if matlab else np.asarray(stored[index])
         if {"real", "imag"} == set(part.dtype.names or ()):
             return np.asarray(part["real"] + 1j * part["imag"])
         return np.char.decode(part.astype(bytes), "utf-8") if part.dtype.kind in "OS" else part

@@ -148,6 +148,9 @@ class _File(Source):
         super().__init__(config)
         self.label, self._archive = name, self._open(name)
         self._groups = self._archive.load("groups")
+        wanted = self.keywords.get("clusters")
+        if wanted and self._groups is not None and wanted != len(np.unique(self._groups)):
+            self.keywords.setdefault("grouping", "learned")  # the file's labels are another number
 
     def _of_users(self, name: str, table: Array | None, data: Framed, trial: int) -> Array | None:
         """A frame's row of a variable that has a value for each user."""
@@ -164,7 +167,8 @@ class _File(Source):
         if C.shape != shape:
             raise self._archive.error(f"covariances has shape {C.shape}: give {shape}")
         users = np.array(data.kept["user"])
-        return ax.numeric("covariances", C)[np.ix_(users, self.ports, self.ports)]
+        kept: Array = ax.numeric("covariances", C)[np.ix_(users, self.ports, self.ports)]
+        return kept
 
 
 class ChannelFile(_File):

@@ -1,0 +1,46 @@
+"""The manual's pages on the command line, followed as a user would."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import scipy.io
+
+from tests.support.common import small_frames
+from tests.support.saving import save_mat5
+from vbl_bs import Scenario, limits, nmse_db
+
+ROOT = Path(__file__).parents[2]
+
+
+def follow(cli, page, names):
+    """Run a page's Python, commands and configs, in order."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(code, names)
+        if language == "toml":
+            Path("page.toml").write_text(code)
+            cli.text("run page.toml")
+        for line in code.splitlines() if language == "sh" else ():
+            cli.text(line.partition("#")[0].removeprefix("vbl-bs"))
+    return text
+
+
+def test_a_sionna_user_and_a_matlab_user_reach_a_result(cli):
+    (frame,) = small_frames(pilots=24)
+    save_mat5("my feedback.mat", Y=frame.R.transpose(1, 2, 0), P=frame.Q, sigma2=0.01)
+    with np.load(ROOT / "tests/files/fixtures/sionna.npz") as file:
+        names = {"h": file["H"]}
+    follow(cli, "your-data.md", names)
+    assert nmse_db(*(x.transpose(0, 1, 4, 2, 3) for x in (names["est"].H_hat, names["H"]))) < -5
+    assert nmse_db(scipy.io.loadmat("result.mat")["H_hat"].transpose(2, 0, 1), frame.H) < -15
+
+
+def test_the_reference_runs_and_names_every_key_variable_and_limit(cli):
+    text = follow(cli, "cli.md", {})
+    summary, result = cli.result("run small.toml")
+    assert not [
+        key for key in (*summary, *result, *Scenario.__struct_fields__) if f"`{key}`" not in text
+    ]
+    assert all(f"| {limit:,} " in text for limit in limits.LIMITS.values())
