@@ -11,9 +11,10 @@ import numpy as np
 from vbl_bs.estimators.node import Node, Outcome, Step
 from vbl_bs.estimators.posterior import Posterior, posterior, row_energy
 from vbl_bs.estimators.problem import Problem
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, user_power
 
 ACTIVE_SNR = 4.0  # a row counts as active if it arrives this far above the noise
+_ROW_TOLERANCE = 30  # times the tolerance, on the rms over rows of each one's relative change
 
 
 class Sbl(Node):
@@ -24,6 +25,9 @@ class Sbl(Node):
         self.g = np.ones((len(problem.Y), problem.sensing.rows))  # the received power, spread flat
         self.live = problem.scale > 0  # (K,) a user that received nothing has no say
         self.columns = problem.Y.shape[1] * problem.Y.shape[2]  # M: subbands share a support
+        sensing = problem.sensing
+        # The variance of a typical row that arrives as strong as the noise, (K, 1).
+        self.noise_level = problem.total_noise[:, None] * sensing.rows / sensing.pilots
 
     def step(self) -> Step:
         return Step(self.move_to(self.energy()))
@@ -39,7 +43,11 @@ class Sbl(Node):
     def move_to(self, g: Array) -> Array:
         """Take g (K, N) as the live users' row variances. Returns the settled bits (B,)."""
         previous, self.g = self.g, np.where(self.live[:, None], g, 1.0)
-        return self.settled(self.g, previous)
+        # At high SNR the active rows settle while the idle ones are still far above the noise.
+        drift = user_power((self.g - previous) / (previous + self.noise_level))
+        sinking = self.problem.cluster_sum(drift > (_ROW_TOLERANCE * self.options.tolerance) ** 2)
+        settled: Array = self.settled(self.g, previous) & (sinking == 0)
+        return settled
 
     def support(self) -> Array:
         """(K, N) bool."""

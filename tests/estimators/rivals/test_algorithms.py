@@ -94,7 +94,7 @@ def test_em_never_lowers_the_evidence(algorithm, settings, pools):
 @pytest.mark.parametrize("algorithm", ["sbl", "msbl"])
 def test_predicted_error_is_near_the_true_one(algorithm):
     scenario = vbl_bs.Scenario(**SMALL, user_rows=0, subbands=4)
-    est = run(scenario, algorithm, tolerance=0, max_rounds=300)  # idle rows' variances fall slowly
+    est = run(scenario, algorithm, tolerance=0, max_rounds=1000)  # idle rows' variances fall slowly
     error = user_power(est.H_hat - scenario.frame().H)
     assert est.error_var.mean() == pytest.approx(error.mean(), rel=0.25)
 
@@ -257,6 +257,11 @@ def test_weighted_l1_leaves_the_common_rows_unbiased():
     assert set(node.weights[truth]) == {0, 0.5}
 
 
+@pytest.mark.parametrize("method", ["drl1", "weighted-l1"])
+def test_the_lasso_converges_at_high_snr_in_a_full_cell(method):
+    assert benchmark.measure(method, benchmark.paper(8, 12, 12, 0, 80), trials=1).nmse_db < -70
+
+
 def test_vem_mixes_precisions_by_the_evidence_for_a_common_row():
     states = rounds(CELL, "vem")
     for _ in range(4):
@@ -294,6 +299,7 @@ JOINT_REFERENCE = {
     "drl1": [-22.8, -22.3, -23.0],
     "dcomp, variant=1": [-10.4, -22.9, -23.1],
     "dcomp": [-23.2, -22.9, -23.1],
+    "dcsp": [-23.2, -19.8, -23.1],
 }
 CLUSTERED_REFERENCE = {
     "sbl": [-18.8, -6.6],

@@ -101,7 +101,7 @@ def test_each_kind_of_data_comes_near_the_oracle(rival, cell):
 
 @every_rival
 @pytest.mark.parametrize(
-    ("snr_db", "bits", "enough"), [(60, None, -50), (300, None, -50), (20, 3, -12)]
+    ("snr_db", "bits", "enough"), [(60, None, -58), (300, None, -90), (20, 3, -12)]
 )
 def test_accuracy_follows_the_snr_and_the_bits(rival, snr_db, bits, enough):
     frame, _ = draw(snr_db=snr_db)

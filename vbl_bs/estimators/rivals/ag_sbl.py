@@ -49,8 +49,7 @@ class AgSbl(Sbl):
 
     def regroup(self, e: Array) -> Array:
         """Update the groups from the energies e (K, N), and return the new row variances."""
-        M, r, sensing = self.columns, self.r, self.problem.sensing
-        noise = self.problem.total_noise[self.live].min() * sensing.rows / sensing.pilots
+        M, r, noise = self.columns, self.r, self.noise_level[self.live].min()
         members, pooled = r.sum(axis=0)[:, None], r.T @ e
         shape, rate = _VAGUE + M * members, _VAGUE * noise + M * pooled
         precision, log_precision = shape / rate, digamma(shape) - np.log(rate)  # (G, N)

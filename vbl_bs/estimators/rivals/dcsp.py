@@ -41,7 +41,8 @@ class Dcsp(Node):
         self.support = np.zeros((clusters, rows), bool)
         self.residual = problem.Y.copy()
         self.misfit = np.full(clusters, np.inf)
-        self.stopped = problem.cluster_sum(problem.scale > 0) == 0
+        self.live = problem.cluster_sum(problem.scale > 0) > 0
+        self.stopped = ~self.live
         self.stage = _VOTE
 
     def step(self) -> Step:
@@ -70,18 +71,16 @@ class Dcsp(Node):
         heard = (inbox.hears | inbox.own).astype(float)
         if self.stage != _VOTE:
             self.scores = heard @ decode_reals(inbox.messages, self.code.n)
-        elif not self.stopped.all():
+        else:
             votes = heard @ self.code.decode(inbox.messages)[0]
             self.try_support(greedy.top(greedy.with_ties_broken(votes, self.scores), self.sparsity))
 
     def try_support(self, elected: Array) -> None:
-        """Take the ``elected`` rows (B, N) if they fit better, and otherwise stop for good."""
+        """Take the ``elected`` rows (B, N) if they fit better than the present ones."""
         problem = self.problem
         _, residual = greedy.least_squares(problem, problem.to_users(elected))
         misfit = problem.cluster_sum(user_power(residual))
-        self.stopped = (
-            self.stopped | (misfit >= self.misfit) | (elected == self.support).all(axis=1)
-        )
+        self.stopped = ~self.live | (misfit >= self.misfit) | (elected == self.support).all(axis=1)
         better, users = ~self.stopped, problem.to_users(~self.stopped)
         self.support[better], self.misfit[better] = elected[better], misfit[better]
         self.residual[users] = residual[users]

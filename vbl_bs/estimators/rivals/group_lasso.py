@@ -9,7 +9,9 @@ from vbl_bs.signal.algebra import Array, hermitian
 
 MAX_STEPS = 1000
 _TOLERANCE = 0.02  # on the optimality conditions, as a share of lambda
-_COOLING = 0.9  # of lambda in each step of a cold start
+_PATH_TOLERANCE = 0.3  # the same, before lambda is lowered again
+_COOLING = 0.7  # by this factor
+_REHEATING = 0.03  # the share of the first heat that comes back when a weight changes by one
 
 
 class GroupLasso:
@@ -32,6 +34,11 @@ class GroupLasso:
         self.split = Y.dtype.kind == "c" and sensing.Phi.dtype.kind != "c"  # half the arithmetic
         self.Y = np.concatenate([Y.real, Y.imag], axis=2) if self.split else Y
         self.X = np.zeros((*self.Y.shape[:-1], sensing.rows), self.Y.dtype)
+        self.weights = np.ones((len(sizes), sensing.rows))
+        # A step moves X by about lambda, which is slow at high SNR. So lambda is multiplied by
+        # a heat that falls to one, from the value at which every row is zero.
+        self.hottest = self.row_norms(sensing.adjoint(self.Y)).max(axis=1) / self.penalty
+        self.heat = np.maximum(_COOLING * self.hottest, 1)
 
     def estimate(self) -> Array:
         """X (K, S, M, N), in the units of the problem."""
@@ -53,28 +60,27 @@ class GroupLasso:
     def solve(self, weights: Array | float = 1.0) -> Array:
         """Go on from the last solution, with ``weights`` (G, N). Returns which converged (G,)."""
         X, Z, rate = self.X, self.X, self._spread(self.rate[:, None])
-        thresholds = (self.rate * self.penalty)[:, None] * weights
-        enough = (_TOLERANCE * self.rate * self.penalty) ** 2
-        # From zero, a small lambda takes very many steps. So start where every row is zero.
-        start = self.row_norms(self.sensing.adjoint(self.Y)).max(axis=1) / self.penalty
-        heat = np.where(self.row_norms().any(axis=1), 1, start)
+        threshold = self.rate * self.penalty
+        shift = np.abs(weights - self.weights).max(axis=1)
+        heat = np.maximum(self.heat, _REHEATING * shift * self.hottest)
         age, moving = np.zeros(len(heat)), np.ones(len(heat), bool)
         for _ in range(MAX_STEPS):
-            heat = np.maximum(_COOLING * heat, 1)
             new = self.sensing.adjoint(rate * (self.Y - self.sensing.forward(Z)))
             new += Z
-            kept = 1 - heat[:, None] * thresholds / np.maximum(self.row_norms(new), 1e-100)
-            new *= self._spread(np.maximum(kept, 0))
+            cut = (heat * threshold)[:, None] * weights / np.maximum(self.row_norms(new), 1e-100)
+            new *= self._spread(np.maximum(1 - cut, 0))
             if not moving.all():  # a group's answer must not depend on how long the others take
                 np.copyto(new, X, where=self._spread(~moving[:, None]))
             descent, change, X = new - Z, new - X, new
-            moving &= (heat > 1) | (self._dot(descent, descent) > enough)
+            miss = np.sqrt(self._dot(descent, descent)) / (heat * threshold)
+            moving &= (heat > 1) | (miss > _TOLERANCE)
             if not moving.any():
                 break
-            age = np.where(self._dot(descent, change) < 0, 0, age + 1)
+            heat = np.where(miss < _PATH_TOLERANCE, np.maximum(_COOLING * heat, 1), heat)
+            age = np.where(self._dot(descent, change) < 0, 0, age + 1)  # restart if overshooting
             change *= self._spread((age / (age + 3))[:, None])
             Z = np.add(change, X, out=change)
-        self.X = X
+        self.X, self.heat, self.weights[:] = X, heat, weights
         return ~moving
 
     def _dot(self, a: Array, b: Array) -> Array:
