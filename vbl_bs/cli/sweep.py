@@ -75,7 +75,7 @@ def sweep(
     from vbl_bs.lab.workers import open_workers
 
     planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
-    folder.check_names(redo, planned.cases)
+    folder.check_names(redo, [output])
     with open_workers(workers, scheduler) as pool:
         planned.run(output, pool, redo, partial(progress, "results"))
     for name in (folder.SUMMARY, folder.TRIALS, folder.PLOT):

@@ -19,12 +19,12 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
-from vbl_bs.files.config import Config, Station
+from vbl_bs.files.config import BARE_KEYS, Config, Station
 from vbl_bs.files.paths import find_data
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.metrics import Scoring
 from vbl_bs.lab.references import REFERENCES
-from vbl_bs.lab.study import Study, Table, as_list, flatten
+from vbl_bs.lab.study import DATA_FILES, STUDY_KEYS, Study, Table, as_list, flatten
 from vbl_bs.lab.styles import describe, display_name
 from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated
@@ -32,8 +32,6 @@ from vbl_bs.validation import validated
 MAX_CASES = 20_000
 MAX_RESULTS = 5_000_000  # cases times trials
 FAILURE_ROUND = 2  # in which the PUs of ``failed_pus`` are killed
-
-_DATA = ("channels", "pilot_file", "dictionary")
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,9 @@ def expand(study: Study) -> list[Case]:
             f"{count:,} cases of {study.trials:,} trials is too large a sweep: "
             f"use at most {MAX_CASES:,} cases and {MAX_RESULTS:,} results"
         )
+    for key in sorted(study.grid.keys() | study.along.keys() | study.shared.keys()):
+        if all(key in curve.taken for curve in curves):
+            raise InputError(f"{key} has no effect, as every curve sets its own: leave it out")
     cases = [case for curve in curves for case in curve.cases()]
     for name, times in Counter(map(str, cases)).items():
         if times > 1:
@@ -134,7 +135,7 @@ class _Curve:
         self.own, along = flatten(table), flatten(along)
         for key in study.grid.keys() & study.along.keys():
             raise InputError(f"{key} is in both grid and along: keep one")
-        taken = self.own.keys() | along.keys()
+        self.taken = taken = self.own.keys() | along.keys()
         tables = [*({key: values} for key, values in study.grid.items()), study.along]
         tables = [{key: table[key] for key in table if key not in taken} for table in tables]
         self.axes = [_axis(table) for table in (*tables, along) if table]
@@ -178,16 +179,28 @@ def _check(case: Case) -> None:
         keywords = case.draw.source().keywords | case.config.estimator
         if case.algorithm in REFERENCES:
             return
+        _check_keys(case)
         if Settings.parse(**keywords).faults and not case.on_station:
             raise InputError("faults are done to real processes: set pus")
     except InputError as error:
         raise InputError(f"{case}: {error}") from None
 
 
+def _check_keys(case: Case) -> None:
+    """A mistyped key lands among the estimator's, but may have been meant for anywhere."""
+    options = registry.lookup(case.algorithm).Options
+    known = {*Settings.__struct_fields__, *options.__struct_fields__} - {"options"}
+    elsewhere = {*BARE_KEYS, *STUDY_KEYS, *Scoring.__struct_fields__, "failed_pus"}
+    for key in case.config.estimator.keys() - known - {"sparsity", "common_sparsity"}:
+        if key in STUDY_KEYS:
+            raise InputError(f"{key} is the sweep's own key: move it above the first [table]")
+        raise unknown("key", key, known | elsewhere)
+
+
 def _with_contents(config: Config) -> Table:
     """The config as flat settings, in which a data file stands for its contents."""
     settings = flatten(to_builtins(config))
-    return settings | {k: file_digest(find_data(settings[k])) for k in _DATA if k in settings}
+    return settings | {k: file_digest(find_data(settings[k])) for k in DATA_FILES if k in settings}
 
 
 def _text(settings: Table) -> str:

@@ -43,7 +43,7 @@ def make_figures(
     progress: Callable[[str], Progress],
 ) -> Path:
     """Write each figure's PNG and CSV. Returns the page, which shows all that ``folder`` holds."""
-    check_names(redo, [case for sweep in sweeps.values() for case in sweep.cases])
+    check_names(redo, [folder / SWEEPS / name for name in sweeps])
     make_folder(
         folder, SWEEPS, [PAGE, *(name + end for name in sweeps for end in (".png", ".csv"))]
     )

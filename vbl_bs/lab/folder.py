@@ -78,8 +78,8 @@ def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) ->
         redone = {key for key, entry in held.items() if _is_named(entry, redo)}
         entries = {case.key: _Entry(case.label, case.settings) for case in cases}
         scored = _scored(folder / JOURNAL)
-        for key in sorted((held.keys() & scored) - entries.keys() - redone):
-            raise InputError(_mismatch(folder, held[key], entries.values()))
+        if strangers := (held.keys() & scored) - entries.keys() - redone:
+            raise InputError(_mismatch(folder, held[min(strangers)], entries.values()))
         if redone:
             _discard(folder / JOURNAL, redone)
         manifest = _Manifest(FORMAT, version("vbl-bs"), entries)
@@ -89,11 +89,12 @@ def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) ->
             yield Journal(file)
 
 
-def check_names(redo: Iterable[str], cases: list[Case]) -> None:
-    """Refuse a name that is neither a curve's label nor an algorithm of ``cases``."""
-    known = {name for case in cases for name in (case.label, case.algorithm)}
+def check_names(redo: Collection[str], folders: Iterable[Path]) -> None:
+    """Refuse a name that is neither the label nor the algorithm of a curve in ``folders``."""
+    held = [entry for folder in folders if redo for entry in _read_manifest(folder).values()]
+    known = {name for entry in held for name in (entry.label, entry.settings["algorithm"])}
     for name in redo:
-        if name not in known:
+        if known and name not in known:
             raise unknown("curve to redo", name, known)
 
 

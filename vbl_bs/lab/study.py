@@ -17,6 +17,8 @@ from vbl_bs.validation import validated
 Trials = Annotated[int, Meta(ge=1, le=1_000_000)]
 Table = dict[str, Any]
 
+DATA_FILES = ("channels", "pilot_file", "dictionary")
+
 
 class Plot(Struct, frozen=True, kw_only=True):
     """What to draw. docs/sweeps.md describes each field."""
@@ -57,7 +59,7 @@ class Study(Struct, frozen=True, kw_only=True):
     def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
         """Read a config, apply ``overrides``, and load the plug-ins that it names."""
         shared = read_toml(path)
-        own = {key: shared.pop(key) for key in _OWN if key in shared}
+        own = {key: shared.pop(key) for key in STUDY_KEYS if key in shared}
         if not all(isinstance(own.get(key, {}), dict) for key in ("grid", "along", "plot")):
             raise InputError("grid, along and plot are tables: write [grid], and keys under it")
         own |= {"shared": flatten(shared), "folder": str(path.parent)}
@@ -81,7 +83,7 @@ class Study(Struct, frozen=True, kw_only=True):
         return list(dict.fromkeys([*self.plot.metrics, *on_x, *self.metrics]))
 
 
-_OWN = tuple(key for key in Study.__struct_fields__ if key not in ("shared", "folder"))
+STUDY_KEYS = tuple(key for key in Study.__struct_fields__ if key not in ("shared", "folder"))
 
 
 def as_list(value: Any) -> list[Any]:
@@ -111,12 +113,22 @@ def _override(own: Table, key: str, value: Any) -> None:
     if table == "plot" and rest:
         own.setdefault("plot", {})[rest] = value
     elif table in ("grid", "along") and rest:
-        own[table][column(rest)] = value
+        own[table][column(rest)] = _from_here(column(rest), value)
     elif key in ("grid", "along", "plot"):
         raise InputError(f"{key} is a table: set one of its keys, as in {key}.KEY")
-    elif key in _OWN:
+    elif key in STUDY_KEYS:
         own[key] = value
-    elif column(key) in own["along"]:
-        raise InputError(f"{key} is varied with other settings: give a list as along.{key}")
     else:
-        own["grid" if column(key) in own["grid"] else "shared"][column(key)] = value
+        name = column(key)
+        if name in own["along"]:
+            raise InputError(f"{key} is varied with other settings: give a list as along.{key}")
+        own["grid" if name in own["grid"] else "shared"][name] = _from_here(name, value)
+
+
+def _from_here(name: str, value: Any) -> Any:
+    """A path on the command line is relative to the working folder, and not to the config."""
+    if name not in (*DATA_FILES, "keys") or str(value).startswith("sample:"):
+        return value
+    if isinstance(value, list):
+        return [_from_here(name, entry) for entry in value]
+    return str(Path(str(value)).expanduser().absolute())

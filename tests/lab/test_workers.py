@@ -1,0 +1,92 @@
+"""Real worker processes: local ones, and a dask cluster on loopback."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import psutil
+import pytest
+from joblib.externals.loky import get_reusable_executor
+
+from tests.support.common import eventually, gone
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+
+CURVES = "curves = [{ algorithm = 'dvbl', grouping = 'random' }, { algorithm = 'mine' }]"
+HEAD = f"trials = 8\nplugins = ['mine.py']\n{CURVES}"
+GRID = "[grid]\nsnr_db = [10, 20]"
+
+
+@contextmanager
+def started(line):
+    process = subprocess.Popen([sys.executable, "-m", *line.split()], stderr=subprocess.DEVNULL)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def scheduler(tmp_path_factory):
+    """The address of a scheduler with two workers."""
+    folder = tmp_path_factory.mktemp("dask")
+    record = folder / "scheduler.json"
+    local = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
+    local += f" --scheduler-file {record}"
+    worker = f"dask worker {local} --nthreads 1 --no-nanny --local-directory {folder}"
+    with ExitStack() as stack:
+        stack.enter_context(started(f"dask scheduler {local} --port 0"))
+        eventually(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
+        for _ in range(2):
+            stack.enter_context(started(worker))
+        yield json.loads(record.read_text())["address"]
+
+
+@pytest.fixture(params=["local", "dask"])
+def two_workers(request):
+    if request.param == "dask":
+        yield f"--scheduler {request.getfixturevalue('scheduler')}"
+    else:
+        yield "-j 2"
+        get_reusable_executor().shutdown()
+
+
+def test_a_killed_sweep_resumes_to_the_numbers_of_one_worker(lab, write_plugin, two_workers):
+    write_plugin()
+    lab.write(HEAD, GRID)
+    journal, gate = Path("out/journal.jsonl"), Path("gate")
+    gate.touch()
+    with started(f"vbl_bs sweep study.toml -o out {two_workers}") as sweep:
+        eventually(lambda: journal.exists() and journal.read_text().count("\n") >= 8)
+        assert "a sweep is running" in lab.refusal()
+        workers = [child.pid for child in psutil.Process(sweep.pid).children()]
+    eventually(lambda: gone(*workers))
+    gate.unlink()
+    saved = journal.read_text()
+    assert saved.count("\n") < 32
+
+    lab.sweep(two_workers)
+    assert journal.read_text().startswith(saved)
+    assert journal.read_text().count("\n") == 32
+    lab.sweep("-j 1", "whole")
+    assert lab.tables("out") == lab.tables("whole")
+
+    # The same workers then take up an edited plug-in, and report its failure.
+    write_plugin("0.0")
+    rows = lab.sweep(f"{two_workers} --redo mine")
+    assert {r["mean"] for r in rows if (r["label"], r["metric"]) == ("mine", "nmse_db")} == {"0"}
+    write_plugin("float('nan')")
+    status, err = lab.status(f"sweep study.toml -o out {two_workers} --redo mine")
+    assert status == 1
+    assert "not finite" in err
+
+
+def test_a_worker_that_dies_is_reported(lab, write_plugin):
+    write_plugin("__import__('os')._exit(1)")
+    lab.write(HEAD)
+    status, err = lab.status("sweep study.toml -o out -j 2")
+    assert status == 1
+    assert "a worker died" in err
