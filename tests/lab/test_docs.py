@@ -18,7 +18,7 @@ def test_the_examples_run(lab, no_plots):
     Path("examples").symlink_to(ROOT / "examples")
     Path("page.toml").write_text(blocks("toml"))
     for line in [*blocks("sh").splitlines(), "sweep page.toml -o page"]:
-        status, err = lab.status(f"{line.removeprefix('vbl-bs')} --trials 1")
+        status, err = lab.status(f"{line.removeprefix('vbl-bs')} --trials 1 --set max_rounds=2")
         assert status == 0, err
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -29,26 +30,26 @@ def started(line):
         process.wait()
 
 
-@pytest.fixture(scope="module")
-def scheduler(tmp_path_factory):
-    """The address of a scheduler with two workers."""
-    folder = tmp_path_factory.mktemp("dask")
+@contextmanager
+def cluster(folder, workers):
+    """The address of a scheduler, and its process."""
     record = folder / "scheduler.json"
     local = "--host 127.0.0.1 --no-dashboard --dashboard-address 127.0.0.1:0"
     local += f" --scheduler-file {record}"
     worker = f"dask worker {local} --nthreads 1 --no-nanny --local-directory {folder}"
     with ExitStack() as stack:
-        stack.enter_context(started(f"dask scheduler {local} --port 0"))
+        scheduler = stack.enter_context(started(f"dask scheduler {local} --port 0"))
         eventually(lambda: record.exists() and record.read_text().rstrip().endswith("}"))
-        for _ in range(2):
+        for _ in range(workers):
             stack.enter_context(started(worker))
-        yield json.loads(record.read_text())["address"]
+        yield json.loads(record.read_text())["address"], scheduler
 
 
 @pytest.fixture(params=["local", "dask"])
-def two_workers(request):
+def two_workers(request, tmp_path):
     if request.param == "dask":
-        yield f"--scheduler {request.getfixturevalue('scheduler')}"
+        with cluster(tmp_path, 2) as (address, _):
+            yield f"--scheduler {address}"
     else:
         yield "-j 2"
         get_reusable_executor().shutdown()
@@ -82,6 +83,19 @@ def test_a_killed_sweep_resumes_to_the_numbers_of_one_worker(lab, write_plugin, 
     status, err = lab.status(f"sweep study.toml -o out {two_workers} --redo mine")
     assert status == 1
     assert "not finite" in err
+
+
+def test_a_scheduler_that_dies_is_reported(lab, tmp_path):
+    lab.write()
+    with cluster(tmp_path, 0) as (address, scheduler):
+        killer = threading.Thread(
+            target=lambda: eventually(Path("out/journal.jsonl").exists) and scheduler.kill()
+        )
+        killer.start()
+        status, err = lab.status(f"sweep study.toml -o out --scheduler {address}")
+        killer.join()
+    assert status == 1
+    assert "the scheduler was lost" in err
 
 
 def test_a_worker_that_dies_is_reported(lab, write_plugin):

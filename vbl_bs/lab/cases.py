@@ -30,7 +30,7 @@ from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated
 
 MAX_CASES = 20_000
-MAX_RESULTS = 5_000_000  # cases times trials
+MAX_RESULTS = 2_000_000  # cases times trials
 FAILURE_ROUND = 2  # in which the PUs of ``failed_pus`` are killed
 
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
@@ -80,18 +81,26 @@ def _connect(scheduler: str) -> Any:
 
 def _run_on_cluster(client: Any, trials: Iterable[Trial]) -> Iterator[list[Record]]:
     """The window of trials in flight follows the cluster as workers come and go."""
-    from distributed import as_completed
+    from distributed import KilledWorker, as_completed
+    from distributed.comm.core import CommClosedError
 
     task = partial(_run_remotely, version("vbl-bs"), _plugins())
     trials = iter(trials)
     running: Any = as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
-    while True:
-        room = _QUEUED * max(sum(client.nthreads().values()), 1) - running.count()
-        running.update(client.submit(task, t, pure=False) for t in islice(trials, max(room, 0)))
-        if running.is_empty():
-            return
-        for future in running.next_batch():
-            yield future.result()
+    try:
+        while True:
+            room = _QUEUED * max(sum(client.nthreads().values()), 1) - running.count()
+            running.update(client.submit(task, t, pure=False) for t in islice(trials, max(room, 0)))
+            if running.is_empty():
+                return
+            for future in running.next_batch():
+                yield future.result()
+    except KilledWorker:
+        raise StationError("a trial kills each worker that runs it: see their logs") from None
+    except Exception as error:
+        if client.status == "running" and not isinstance(error, CancelledError | CommClosedError):
+            raise
+        raise StationError("the scheduler was lost: run the sweep again to resume it") from None
 
 
 def _plugins() -> dict[str, str]:
