@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +15,8 @@ from vbl_bs.cli import main
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.node import Node
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "shared_sbl.py"
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "examples" / "shared_sbl.py"
 SIZES = {"antennas": 64, "pilots": 24, "users": 8, "common_rows": 8, "cluster_rows": 2}
 FRAME = vbl_bs.Scenario(**SIZES, user_rows=1).frame()
 
@@ -137,3 +139,14 @@ def test_the_command_lists_every_algorithm_with_its_options(capsys):
     assert "strong=2.0" in text
     assert "required" in text
     assert main(["algorithms", "dvlb"]) == 2
+
+
+@pytest.mark.parametrize("page", ["algorithms.md", "adding-an-algorithm.md"])
+def test_the_examples_in_the_docs_run(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    text, names = (ROOT / "docs" / page).read_text(), {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(code, names)
+    assert vbl_bs.nmse_db(names["est"].H_hat, names["frame"].H) < 0
+    for command in re.findall(r"^vbl-bs (.*)", text, re.MULTILINE):
+        assert main(command.split()) == 0

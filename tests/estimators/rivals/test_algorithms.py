@@ -1,5 +1,6 @@
 """For each rival, a property that a wrong implementation would break."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -207,10 +208,26 @@ def test_dcomp_relays_proposals_round_a_ring():
     assert (next(states).known == node.proposal).all()
 
 
-def test_dcomp_votes_add_several_rows_a_round():
-    est = run(benchmark.JOINT["complex Gaussian, M = 2"], "dcomp", variant=1)
-    assert est.rounds < 5
-    assert est.support.sum(axis=1).tolist() == [5] * 10
+def voting_omp(Phis, Ys, count):
+    """Variant 1 of DCOMP on a complete graph: each node's support."""
+    supports = [[] for _ in Ys]
+    while open_nodes := [j for j, support in enumerate(supports) if len(support) < count]:
+        proposals = {}
+        for j in open_nodes:
+            grown = omp([Phis[j]], [Ys[j]], len(supports[j]) + 1, supports[j])
+            (proposals[j],) = set(grown) - set(supports[j])
+        ranked = Counter(sorted(proposals.values())).most_common()
+        for j in open_nodes:
+            new = [row for row, votes in ranked if votes >= 2 and row not in supports[j]]
+            supports[j] = (supports[j] + (new or [proposals[j]]))[:count]
+    return [sorted(support) for support in supports]
+
+
+@pytest.mark.parametrize("index", range(5))
+def test_dcomp_adds_every_row_with_two_votes(index):
+    *_, node = rounds(SLIDES, "dcomp", SLIDES.frame(index=index), sparsity=5, variant=1)
+    Phis, Ys, _ = zip(*(user(node, k) for k in range(10)), strict=True)
+    assert [np.flatnonzero(row).tolist() for row in node.support] == voting_omp(Phis, Ys, 5)
 
 
 def test_dcsp_votes_rescue_nodes_and_never_worsen_a_fit():

@@ -134,6 +134,16 @@ def test_blocked_users_get_zeros_and_hold_nobody_back(rival):
 
 
 @every_rival
+def test_a_user_that_receives_only_noise_costs_the_others_little(rival):
+    frame, _ = draw()
+    R = frame.R.copy()
+    R[1] -= frame.H[1] @ frame.Q
+    others = np.arange(8) != 1
+    harmed, usual = (run(rival, f).H_hat[others] for f in (replace(frame, R=R), frame))
+    assert gap_db(harmed, frame.H[others]) < gap_db(usual, frame.H[others]) + 2
+
+
+@every_rival
 @pytest.mark.parametrize(("antennas", "pilots"), [(1, 1), (8, 1), (4, 9)])
 def test_one_user_at_the_smallest_sizes(rival, antennas, pilots):
     rng = np.random.default_rng(0)
