@@ -7,6 +7,7 @@ With prior row variances g, all that is needed of C = s2 I + Phi diag(g) Phi^H i
 so no N x N matrix is ever formed.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, as_real
 
 # tr(C) / s2 bounds the condition number of C.
-_SINGLE_CONDITION = 1e5
+SINGLE_CONDITION = 1e5
 _DOUBLE_CONDITION = 1e13
 # The table pays when it stays in cache and several users share the pass over it.
 _TABLE_ENTRIES = 2_000_000
@@ -26,6 +27,12 @@ _TABLE_USERS = 6
 class Posterior(NamedTuple):
     mean: Array  # (B, S, M, N): mu of eq. 17
     variance: Array  # (B, P, N): the diagonal of Sigma in eq. 18
+
+
+class Marginal(NamedTuple):
+    s: Array  # (B, P, N)
+    q: Array  # (B, S, M, N)
+    log_det: Array  # (B, P): ln det C
 
 
 def posterior(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Posterior:
@@ -42,69 +49,105 @@ def row_energy(mean: Array, variance: Array) -> Array:
 
 
 def evidence(sensing: Sensing, g: Array, noise: Array, Y: Array) -> tuple[Array, Array]:
-    """s (B, P, N) and q (B, S, M, N). Each of the B problems gets the precision that it needs."""
-    trace = np.vecdot(g[:, None], sensing.column_energy).max(axis=1)
-    single = trace < _SINGLE_CONDITION * noise
-    noise = np.maximum(noise, trace / _DOUBLE_CONDITION)
+    """s (B, P, N) and q (B, S, M, N)."""
+    return marginal(sensing, g, noise, Y)[:2]
+
+
+def marginal(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
+    """s, q and ln det C. Each of the B problems gets the precision that it needs."""
+    single, noise = _conditioning(sensing, g, noise)
     s = np.empty((len(g), sensing.Phi.shape[1], sensing.rows))
     q = np.empty((*Y.shape[:-1], sensing.rows), np.result_type(Y, float))
+    log_det = np.empty(s.shape[:2])
     for chosen, real in ((single, np.float32), (~single, np.float64)):
         if chosen.all():
-            s[:], q[:] = _solve(sensing, g.astype(real), noise, Y)
+            s[:], q[:], log_det[:] = _solve(sensing, g.astype(real), noise, Y)
         elif chosen.any():
             part = sensing.of_users(chosen), g[chosen].astype(real), noise[chosen], Y[chosen]
-            s[chosen], q[chosen] = _solve(*part)
-    return s, q
+            s[chosen], q[chosen], log_det[chosen] = _solve(*part)
+    return Marginal(s, q, log_det)
 
 
-def _solve(sensing: Sensing, g: Array, noise: Array, Y: Array) -> tuple[Array, Array]:
-    """``evidence`` in the precision of g."""
+def whitener(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:
+    """s (B, P, N) and the lower triangular W (B, P, T, T) with C^-1 = W^H W, in g's precision."""
+    s = np.empty((len(g), sensing.Phi.shape[1], sensing.rows), g.dtype)
+    W = np.empty((*s.shape[:2], sensing.pilots, sensing.pilots), _matrix_type(sensing, g))
+    for place, inverse in _inverse_factors(sensing, g, _conditioning(sensing, g, noise)[1], s):
+        W[place] = inverse
+    return s, W
+
+
+def _conditioning(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:
+    """Where single precision will do, and the noise raised to what double precision resolves."""
+    trace = np.vecdot(g[:, None], sensing.column_energy).max(axis=1)
+    return trace < SINGLE_CONDITION * noise, np.maximum(noise, trace / _DOUBLE_CONDITION)
+
+
+def _matrix_type(sensing: Sensing, g: Array) -> np.dtype:
+    return np.result_type(g, 1j) if sensing.Phi.dtype.kind == "c" else g.dtype
+
+
+def _solve(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
+    """``marginal`` in the precision of g."""
     U, P, T, N = sensing.Phi.shape
-    dtype = np.result_type(g, 1j) if sensing.Phi.dtype.kind == "c" else g.dtype
+    dtype = _matrix_type(sensing, g)
     split = Y.dtype.kind == "c" and dtype.kind != "c"  # real pilots solve each part alone
     Z = (np.concatenate([Y.real, Y.imag], axis=2) if split else Y).astype(dtype, order="C")
-    blocks = Z.reshape(len(g), P, -1, T)
-    if U == 1 and len(g) >= _TABLE_USERS and P * N * T * T <= _TABLE_ENTRIES:
-        s = _by_table(sensing, g, noise, blocks)
-    else:
-        s = _by_factors(sensing, g, noise, blocks)
+    tabled = U == 1 and len(g) >= _TABLE_USERS and P * N * T * T <= _TABLE_ENTRIES
+    method = _by_table if tabled else _by_factors
+    s, log_det = method(sensing, g, noise, Z.reshape(len(g), P, -1, T))
     q = sensing.adjoint(Z)
-    return s, q[:, :, : Y.shape[2]] + 1j * q[:, :, Y.shape[2] :] if split else q
+    return Marginal(s, q[:, :, : Y.shape[2]] + 1j * q[:, :, Y.shape[2] :] if split else q, log_det)
 
 
-def _by_factors(sensing: Sensing, g: Array, noise: Array, Z: Array) -> Array:
-    """s from each Cholesky factor. Z (B, P, columns, T) is overwritten with C^-1 Z."""
-    Phi_T = sensing.derived(_transposed, Z.dtype)
-    rank_update, multiply = get_blas_funcs(("herk" if Z.dtype.kind == "c" else "syrk", "trmm"), [Z])
-    factor, solve, invert = get_lapack_funcs(("potrf", "potrs", "trtri"), [Z])
+def _by_factors(sensing: Sensing, g: Array, noise: Array, Z: Array) -> tuple[Array, Array]:
+    """s and ln det C from Cholesky factors. Z (B, P, columns, T) is overwritten with C^-1 Z."""
+    multiply = get_blas_funcs("trmm", [Z])
     s = np.empty((*Z.shape[:2], sensing.rows), g.dtype)
+    diagonal = np.empty((*Z.shape[:2], sensing.pilots), Z.dtype)
+    for place, W in _inverse_factors(sensing, g, noise, s):
+        multiply(1, W, Z[place].T, lower=1, overwrite_b=1)
+        multiply(1, W, Z[place].T, lower=1, trans_a=2, overwrite_b=1)
+        diagonal[place] = W.diagonal()
+    return s, -2 * np.log(diagonal.real).sum(axis=-1)
+
+
+def _inverse_factors(
+    sensing: Sensing, g: Array, noise: Array, s: Array
+) -> Iterator[tuple[tuple[int, int], Array]]:
+    """The inverse of each C's Cholesky factor in turn. It fills in s (B, P, N) as it goes."""
+    Phi_T = sensing.derived(_transposed, _matrix_type(sensing, g))
+    names = ("herk" if Phi_T.dtype.kind == "c" else "syrk", "trmm")
+    rank_update, multiply = get_blas_funcs(names, [Phi_T])
+    factor, invert = get_lapack_funcs(("potrf", "trtri"), [Phi_T])
     deviation = np.sqrt(g)[..., None]
-    for b, p in np.ndindex(Z.shape[:2]):
+    for b, p in np.ndindex(s.shape[:2]):
         columns = Phi_T[b % len(Phi_T), p]
-        C = rank_update(1, (as_real(columns) * deviation[b]).view(Z.dtype).T, lower=1)
+        C = rank_update(1, (as_real(columns) * deviation[b]).view(Phi_T.dtype).T, lower=1)
         C.T.reshape(-1)[:: sensing.pilots + 1] += noise[b]
-        L, _ = factor(C, lower=1, clean=0, overwrite_a=1)
-        solve(L, Z[b, p].T, lower=1, overwrite_b=1)
-        whitened = as_real(multiply(1, invert(L, lower=1, overwrite_c=1)[0], columns.T, lower=1).T)
-        np.einsum("nt,nt->n", whitened, whitened, out=s[b, p])
-    return s
+        W, _ = invert(factor(C, lower=1, clean=0, overwrite_a=1)[0], lower=1, overwrite_c=1)
+        whitened = as_real(multiply(1, W, columns.T, lower=1).T)
+        np.vecdot(whitened, whitened, out=s[b, p])
+        yield (b, p), W
 
 
-def _by_table(sensing: Sensing, g: Array, noise: Array, Z: Array) -> Array:
+def _by_table(sensing: Sensing, g: Array, noise: Array, Z: Array) -> tuple[Array, Array]:
     """As ``_by_factors``, but one real GEMM builds every C, and one more gives every s."""
     table, diagonal = sensing.derived(_outer_products, Z.dtype)
     factor, solve, invert = get_lapack_funcs(("pftrf", "pftrs", "pftri"), [Z])
     T = sensing.pilots
     C = (g @ table).view(Z.dtype)
     C[..., diagonal] += noise[:, None]
-    for packed_blocks, blocks in zip(C, Z.swapaxes(0, 1), strict=True):
-        for packed, block in zip(packed_blocks, blocks, strict=True):
-            factor(T, packed, "N", "L", 1)
-            solve(T, packed, block.T, "N", "L", 1)
-            invert(T, packed, "N", "L", 1)
+    matrices = C.reshape(-1, C.shape[-1])
+    blocks = [block.T for of_subband in Z.swapaxes(0, 1) for block in of_subband]
+    for packed, block in zip(matrices, blocks, strict=True):
+        factor(T, packed, "N", "L", 1)
+        solve(T, packed, block, "N", "L", 1)
+    log_det = 2 * np.log(C[..., diagonal].real).sum(axis=-1).T
+    for packed in matrices:
+        invert(T, packed, "N", "L", 1)
     C[..., diagonal] /= 2  # the triangle holds each other entry once for two
-    s: Array = 2 * (as_real(C) @ table.swapaxes(1, 2)).swapaxes(0, 1)
-    return s
+    return 2 * (as_real(C) @ table.swapaxes(1, 2)).swapaxes(0, 1), log_det
 
 
 def _transposed(sensing: Sensing, dtype: np.dtype) -> Array:

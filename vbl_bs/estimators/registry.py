@@ -14,7 +14,7 @@ from typing import TypeVar
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators.node import Node
 
-DEFAULT = "dvbl"
+DEFAULT = "dvbl-plus"
 ENTRY_POINTS = "vbl_bs.algorithms"
 
 _BUILT_IN = {

@@ -38,7 +38,7 @@ class Sensing:
         value: T = self._derived[key]
         return value
 
-    def of_users(self, users: Array | list[int]) -> Sensing:
+    def of_users(self, users: Array | list[int] | slice) -> Sensing:
         """The pilots of some users alone."""
         return self if len(self.Phi) == 1 else Sensing(self.Phi[users], self.grid)
 

@@ -4,7 +4,7 @@ It is uniform and mid-rise, with unbounded outer cells. Everything here works on
 """
 
 import numpy as np
-from scipy.special import erfcx
+from scipy.special import erfcx, log_ndtr
 
 from vbl_bs.signal.algebra import Array
 
@@ -17,19 +17,37 @@ GAUSSIAN_STEPS = (
 # fmt: on
 
 
-def quantize(samples: Array, step: float, bits: int) -> Array:
+def fit_steps(samples: Array, bits: int) -> Array:
+    """A step for each row of unit-variance ``samples`` (K, n): (K, 1).
+
+    It is the Gaussian one, unless the row's tails are clearly heavier. Pilots that are beams, or
+    one strong path, give such rows, and clipping their peaks would lose the channel.
+    """
+    steps = np.full((len(samples), 1), GAUSSIAN_STEPS[bits - 1])
+    squares, count = samples**2, samples.shape[1]
+    heavy = np.vecdot(squares, squares) / count > 3 + 5 * np.sqrt(24 / count)  # 5 standard errors
+    if heavy.any():
+        rows, usual = samples[heavy], steps[heavy]
+        unclipped = np.maximum(abs(rows).max(axis=1, keepdims=True) / ((1 << bits) - 1) * 2, usual)
+        tried = np.geomspace(usual, unclipped, 8)
+        errors = [((levels(quantize(rows, s, bits), s, bits) - rows) ** 2).sum(1) for s in tried]
+        steps[heavy] = tried[np.argmin(errors, axis=0), np.arange(len(rows))]
+    return steps
+
+
+def quantize(samples: Array, step: Array | float, bits: int) -> Array:
     """The cell of each sample, counted from 0 at the lowest."""
     half = 1 << (bits - 1)
     codes: Array = np.clip(np.floor(samples / step) + half, 0, 2 * half - 1).astype(np.uint16)
     return codes
 
 
-def levels(codes: Array, step: float, bits: int) -> Array:
+def levels(codes: Array, step: Array | float, bits: int) -> Array:
     """The quantizer's output: the centre of each cell."""
     return (codes - ((1 << (bits - 1)) - 0.5)) * step
 
 
-def cell_edges(codes: Array, step: float, bits: int) -> tuple[Array, Array]:
+def cell_edges(codes: Array, step: Array | float, bits: int) -> tuple[Array, Array]:
     """y_l and y_u of eq. 11."""
     centres = levels(codes, step, bits)
     lower = np.where(codes == 0, -np.inf, centres - step / 2)
@@ -67,3 +85,15 @@ def truncated_mean(mean: Array, deviation: Array, lower: Array, upper: Array) ->
     shift = unit / np.sqrt(np.pi) * (1 - fall) / np.maximum(mass, 1e-300)
     within: Array = np.clip(mean + np.copysign(shift, a + b), lower, upper)
     return within
+
+
+def truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
+    """The log of the mass of N(0, 1) within (lower, upper], and its mean and variance there."""
+    side = np.where(lower > -upper, -1.0, 1.0)  # mirror each cell to the left, where ndtr is exact
+    near = np.maximum(np.minimum(upper, -lower), -1e3)
+    far = np.clip(np.minimum(lower, -upper), -2e3, near - 1e-6)
+    log_far, log_near = log_ndtr(far), log_ndtr(near)
+    log_mass = log_near + np.log(-np.expm1(log_far - log_near))
+    at_far, at_near = (np.exp(-(x**2) / 2 - log_mass) / np.sqrt(2 * np.pi) for x in (far, near))
+    mean = at_far - at_near
+    return log_mass, side * mean, np.clip(1 + far * at_far - near * at_near - mean**2, 0, 1)

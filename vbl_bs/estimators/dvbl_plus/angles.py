@@ -1,0 +1,94 @@
+"""Angles between those of the DFT: a finer dictionary, and smooth functions over it."""
+
+from functools import lru_cache
+
+import numpy as np
+from scipy import fft
+
+from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.arrays import Grid
+
+_OVERSAMPLING = 2
+_MAX_KNOTS = 256  # along one side: the lumps of a larger array are wider too
+_PROBES = 8
+_LAP, _WIDE = 1.2, 0.7
+
+
+def grid_of(sensing: Sensing) -> Grid:
+    """The array's shape. Any basis but an array's DFT is read as a line."""
+    return sensing.grid or (1, sensing.rows, 1)
+
+
+def fine_grid(sensing: Sensing) -> Grid:
+    """The shape of the finer dictionary, which only an array has."""
+    polarisations, *sides = grid_of(sensing)
+    columns, rows = (_OVERSAMPLING * n if n > 1 and sensing.grid else n for n in sides)
+    return polarisations, columns, rows
+
+
+def oversampled(sensing: Sensing) -> Sensing:
+    """Phi on the finer dictionary, at the same pilot power."""
+    if sensing.grid is None:
+        return sensing
+    pilots = fft.ifft2(sensing.Phi.reshape(*sensing.Phi.shape[:-1], *sensing.grid), norm="ortho")
+    fine = fft.fft2(pilots, fine_grid(sensing)[1:], norm="ortho")
+    return Sensing(fine.reshape(*sensing.Phi.shape[:-1], -1))
+
+
+def to_grid(X: Array, sensing: Sensing) -> Array:
+    """The same channel in ``sensing``'s own basis: (..., finer dictionary) -> (..., N)."""
+    if sensing.grid is None:
+        return X
+    ports = fft.fft2(X.reshape(*X.shape[:-1], *fine_grid(sensing)), norm="ortho")
+    coarse: Array = fft.ifft2(ports[..., : sensing.grid[1], : sensing.grid[2]], norm="ortho")
+    return coarse.reshape(*X.shape[:-1], -1)
+
+
+def probes(sensing: Sensing) -> Array | None:
+    """Rows a, such that a^H x is the channel at a few antennas spread over the array."""
+    if sensing.grid is None:
+        return None
+    count = min(_PROBES, sensing.rows)
+    ports = np.zeros((count, sensing.rows), np.complex64)
+    ports[np.arange(count), (np.arange(1, count + 1) * 0.618 % 1 * sensing.rows).astype(int)] = 1
+    rows: Array = fft.ifft2(ports.reshape(-1, *sensing.grid), fine_grid(sensing)[1:], norm="ortho")
+    return rows.reshape(count, -1)
+
+
+def interpolate(values: Array, sensing: Sensing) -> Array:
+    """A function of the N rows, at the D finer angles and pooled over polarisations: (..., D)."""
+    values = values.reshape(*values.shape[:-1], *grid_of(sensing)).mean(axis=-3)
+    for axis, side in zip((-2, -1), fine_grid(sensing)[1:], strict=True):
+        if side > values.shape[axis]:
+            held = values.repeat(_OVERSAMPLING, axis)
+            values = np.mean([np.roll(held, -shift, axis) for shift in range(_OVERSAMPLING)], 0)
+    return values.reshape(*values.shape[:-2], -1)
+
+
+def neighbour_score(values: Array, sensing: Sensing) -> Array:
+    """(B, N) -> (B,): how alike neighbouring rows are, in deviations above independent ones."""
+    values = values - values.mean(axis=1, keepdims=True)
+    panel = values.reshape(-1, *grid_of(sensing))
+    sides = [axis for axis in (2, 3) if panel.shape[axis] > 1]
+    alike = sum(np.vecdot(np.roll(panel, 1, axis).reshape(values.shape), values) for axis in sides)
+    correlation = alike / (np.vecdot(values, values) + 1e-20)
+    score: Array = correlation * (sensing.rows / max(len(sides), 1)) ** 0.5
+    return score
+
+
+@lru_cache(16)
+def bumps(columns: int, rows: int, spacing: float) -> Array:
+    """(knots, D) Gaussian bumps that sum to 1, with a knot for about ``spacing`` angles."""
+    if min(columns, rows) > 1:
+        spacing = _WIDE * spacing**0.5
+    return np.kron(_line_of_bumps(columns, spacing), _line_of_bumps(rows, spacing))
+
+
+def _line_of_bumps(angles: int, spacing: float) -> Array:
+    knots = min(max(round(angles / spacing), 1), angles, _MAX_KNOTS)
+    offset = np.arange(angles) * knots / angles - np.arange(knots)[:, None]
+    distance = abs((offset + knots / 2) % knots - knots / 2)  # angles wrap round
+    heights = np.exp(-((distance / _LAP) ** 2)) * (distance < 4)
+    shares: Array = (heights / heights.sum(axis=0)).astype(np.float32)
+    return shares

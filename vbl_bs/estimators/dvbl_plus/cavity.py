@@ -1,0 +1,130 @@
+"""E1: what the samples say of each row, apart from that row's own prior.
+
+Expectation propagation stands a Gaussian (m, g) in for each row's prior. The answer, called the
+cavity, is an observation r = x + noise of variance tau. Approximate message passing finds it with
+matrix products alone. The exact posterior is behind it, for the users that need it.
+"""
+
+import numpy as np
+
+from vbl_bs.estimators.dvbl_plus.batch import Users, index_of
+from vbl_bs.estimators.dvbl_plus.samples import Samples
+from vbl_bs.estimators.posterior import marginal
+from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.signal.algebra import Array, abs2, user_power
+
+UNSEEN = 1e-6  # the precision of a row that the pilots miss
+_DIVERGED = 30.0  # the residual's power over what message passing expects
+_STEP, _FULL_STEPS = 0.8, 15  # exact rounds are damped, and after so many ever more
+_CHANCE = 0.5
+
+
+class Cavity:
+    """``r`` (K, P, C, N), its mean |r|^2 as ``energy`` (K, P, N), and ``tau`` (K, P, N).
+
+    ``tau`` is the model's ``predicted`` variance, widened where the residual belies it.
+    """
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples = samples
+        users, sets, columns, _ = samples.Y.shape
+        rows = samples.sensing.rows
+        self.m, self.r = np.zeros((2, users, sets, columns, rows), samples.Y.dtype)
+        self.g = samples.power[:, None, None].repeat(rows, axis=2)
+        self.tau, self.predicted, self.energy = np.full((3, users, sets, rows), 1 / UNSEEN, "f4")
+        self.u = np.zeros_like(samples.Y)  # C^-1 (Y - Phi m), as message passing has it
+        self.exact = np.zeros(users, bool)  # who has left message passing
+        self.exact_rounds = np.zeros(users, int)
+        self.log_evidence = np.full(users, -np.inf)  # ln p(Y) - ln p(r), from exact rounds
+
+    def update(self, wanted: Array, sweeps: int) -> None:
+        """Bring the ``wanted`` (K,) users up to date with their stand-ins."""
+        if (users := index_of(wanted & ~self.exact)) is not None:
+            self._pass_messages(users, sweeps)
+        if (users := index_of(wanted & self.exact)) is not None:
+            self._solve(users)
+
+    def match(self, wanted: Array, gain: Array, slope: Array) -> None:
+        """New stand-ins, for a posterior of mean ``gain`` r and variance ``slope`` tau."""
+        # A row in doubt can be less sure than its cavity, which no Gaussian prior brings about.
+        limit = np.minimum(np.maximum(gain - 10 * (slope - gain), 0.9), 0.99)
+        slope = np.minimum(slope, limit)
+        g = self.tau * slope / (1 - slope)
+        if g.shape[1] > 1:
+            g = g.mean(axis=1, keepdims=True)
+        m = (gain - (1 - gain) * g / self.tau)[:, :, None] * self.r
+        if wanted.all() and not self.exact.any():
+            self.m, self.g = m, g
+            return
+        late = np.maximum(self.exact_rounds - _FULL_STEPS, 0)
+        step = np.where(self.exact_rounds > 0, _STEP ** (1 + late), 1) * wanted
+        step = step.astype(np.float32)[:, None, None]
+        self.g = step * g + (1 - step) * self.g
+        self.m = step[..., None] * m + (1 - step[..., None]) * self.m
+
+    def _pass_messages(self, users: Users, sweeps: int) -> None:
+        samples = self.samples
+        sensing = samples.sensing.of_users(users)
+        squares = sensing.derived(_squares)
+        Y, noise = samples.Y[users], samples.noise[users, None, None, None]
+        m, g, r, u = self.m[users], self.g[users, :, None], self.r[users], self.u[users]
+        tau = self.tau[users, :, None]
+        for _ in range(sweeps):
+            h = g / (g + tau)
+            x = r - m
+            x *= h
+            x += m
+            p = squares.forward(h * tau)
+            t = 1 / (p + noise)
+            u = (Y - sensing.forward(x) + p * u) * t
+            tau = 1 / (squares.adjoint(t) + UNSEEN)
+            r = sensing.adjoint(u)
+            r *= tau
+            r += x
+        self.u[users] = u
+        misfit = user_power(u) * (t[0].size / t.sum(axis=(1, 2, 3)))
+        if misfit.max() < _DIVERGED:
+            self._accept(users, r, tau[:, :, 0], misfit)
+            return
+        everyone, sound = np.arange(len(self.m))[users], misfit < _DIVERGED
+        if sound.any():
+            self._accept(everyone[sound], r[sound], tau[sound, :, 0], misfit[sound])
+        lost = everyone[~sound]
+        self.exact[lost], self.m[lost], self.g[lost] = True, 0, samples.power[lost, None, None]
+
+    def _solve(self, users: Users) -> None:
+        samples = self.samples
+        sensing = samples.sensing.of_users(users)
+        m, g, noise = self.m[users], self.g[users], samples.noise[users]
+        residual = samples.Y[users] - sensing.forward(m)
+        s, q, log_det = marginal(sensing, g[:, 0], noise, residual)
+        alone = 1 / (sensing.column_energy / noise[:, None, None] + UNSEEN)
+        tau = np.maximum(1 / (s + UNSEEN) - g, alone)
+        power = abs2(q).mean(axis=2)
+        unexplained = user_power(residual - sensing.forward(g[:, None] * q)) * residual[0].size
+        rest = samples.log_rest(users) - samples.weight * unexplained / noise
+        misfit = power.sum(axis=(1, 2)) / s.sum(axis=(1, 2))
+        self._accept(users, m + (tau + g)[:, :, None] * q, tau, misfit)
+
+        # ln N(Y; Phi m, C) - sum ln N(r; m, tau + g)
+        spread = self.tau[users] + g
+        rows = (power * ((tau + g) ** 2 / spread - g) + np.log(spread)).sum(axis=(1, 2))
+        self.log_evidence[users] = rest + samples.weight * m.shape[2] * (rows - log_det.sum(axis=1))
+        self.exact_rounds[users] += 1
+
+    def _accept(self, users: Users, r: Array, tau: Array, misfit: Array) -> None:
+        """``misfit`` (K,) is the residual's power over what was expected."""
+        samples = self.samples
+        chance = _CHANCE / (samples.weight * samples.Y[0].size) ** 0.5
+        self.r[users], self.predicted[users] = r, tau
+        self.tau[users] = tau * np.maximum(misfit - chance, 1)[:, None, None]
+        self.energy[users] = abs2(r).sum(axis=2) * (1 / r.shape[2])
+        if samples.adapts:
+            m, g = self.m[users], self.g[users]
+            h = g / (g + tau)
+            fitted = samples.sensing.of_users(users).forward(m + h[:, :, None] * (r - m))
+            samples.refine(users, fitted, m.shape[2] * h.sum(axis=(1, 2)))
+
+
+def _squares(sensing: Sensing) -> Sensing:
+    return Sensing(abs2(sensing.Phi))

@@ -1,0 +1,97 @@
+"""The round of dvbl-plus: E1, E2, M1, C and M2, as in D-VBL. docs/dvbl-plus.md has the maths."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+
+from vbl_bs.estimators import node
+from vbl_bs.estimators.dvbl_plus import memory
+from vbl_bs.estimators.dvbl_plus.cavity import Cavity
+from vbl_bs.estimators.dvbl_plus.contest import FIRST_ROUND, Contest
+from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
+from vbl_bs.estimators.dvbl_plus.progress import Progress
+from vbl_bs.estimators.dvbl_plus.samples import Samples
+from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.job import Rounds
+from vbl_bs.estimators.node import Inbox, Node, Outcome, Step, Tolerance
+from vbl_bs.estimators.problem import Problem
+from vbl_bs.signal.algebra import Array, abs2
+
+_LEARN_FROM = 3  # the round; before it the cavity is mostly interference
+_SUPPORTED = 4.0  # a row's energy over the error
+
+
+class DvblPlus(Node):
+    """Decentralized Bayesian learning of shared supports, on the angular grid or off it."""
+
+    class Options(node.Options, frozen=True, kw_only=True):
+        max_rounds: Rounds = 60
+        tolerance: Annotated[
+            Tolerance, Meta(description="Stop when a round's squared step is this share of the error.")
+        ] = 0.04
+
+    tracks = True
+    batch = 8
+
+    def __init__(self, problem: Problem, options: Any) -> None:
+        super().__init__(problem, options)
+        self.samples = Samples(problem)
+        self.cavity = Cavity(self.samples)
+        self.tree = Tree(problem, self.cavity)
+        self.progress = Progress(problem, self.cavity, options.tolerance)
+        self.contest = Contest(self.tree, self.progress)
+        self.listener = Listener(len(problem.sizes), problem.sensing.rows)
+        self.said = [b""] * len(problem.sizes)
+        self.rounds = 0
+        if any(problem.memory):
+            memory.recall(self.contest)
+
+    def step(self) -> Step:
+        cavity, tree, progress, contest = self.cavity, self.tree, self.progress, self.contest
+        self.rounds += 1
+        running = contest.on_grid & self.active
+        if not running.any():
+            return Step(~running, self.said)
+        users = self.problem.to_users(running)
+
+        updated = users & progress.moving
+        cavity.update(updated, sweeps=min(self.rounds, 2))  # E1
+        gain, slope = tree.infer(self.listener.heard)  # E2
+        progress.record(updated, gain, slope, may_stop=self.rounds >= FIRST_ROUND)
+        contest.judge(running)
+        challenged = contest.challenge(running, self.rounds)
+        cavity.match(users & progress.moving, gain, slope)
+        if self.rounds >= _LEARN_FROM:
+            tree.learn()  # M1
+        news = zip(running.tolist(), censor(tree.log_odds), self.said, strict=True)  # C
+        self.said = [new if runs else last for runs, new, last in news]
+        return Step(progress.steady & ~challenged | ~contest.on_grid, self.said)
+
+    def absorb(self, inbox: Inbox) -> None:
+        self.listener.absorb(inbox)  # M2
+
+    def result(self) -> Outcome:
+        """The tree's estimate, mixed with the spectrum's by their evidence."""
+        problem, contest = self.problem, self.contest
+        own = self.progress.x, self.progress.error_var, self.samples.thermal
+        X, error_var, noise = mixed = [x.astype(np.result_type(x, float)) for x in own]
+        for cluster, share in contest.shares.items():
+            users = problem.members[cluster]
+            for tree, rival in zip(mixed, contest.rivals[cluster], strict=False):
+                tree[users] = share * rival + (1 - share) * tree[users]
+        clusters = range(len(problem.sizes) if problem.job.track else 0)
+        return Outcome(
+            X.reshape(*problem.Y.shape[:-1], -1),
+            error_var,
+            noise if self.samples.learns_noise else None,
+            abs2(X).mean(axis=(1, 2)) > _SUPPORTED * error_var[:, None],
+            [memory.remember(contest, cluster) for cluster in clusters],
+        )
+
+    def trace(self) -> dict[str, Array]:
+        return {
+            "cluster_support": self.tree.log_odds > 0,
+            "common_support": self.tree.common > 0.5,
+            "on_grid": self.contest.on_grid,
+        }

@@ -1,0 +1,110 @@
+"""Forming clusters of equal size from what users have in common (the paper's Remark 1).
+
+Each user is a point in a space of inner products: the projector onto its covariance's main
+eigenvectors, whose distance is the chordal one, or the rows that its channel occupies.
+"""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from vbl_bs.signal.algebra import Array, abs2, hermitian
+
+_MAIN = 0.01  # of a covariance's largest eigenvalue
+_MOST_TRIED = 16  # clusters, where their number is not given
+_STARTS = 4
+_MAX_PASSES = 50
+
+
+def chordal_gram(covariances: Array) -> Array:
+    """(K, N, N) -> (K, K) of ||U_i^H U_j||^2, where U spans the main eigenvectors."""
+    projectors = np.empty(covariances.shape, np.result_type(covariances, np.float32))
+    for projector, covariance in zip(projectors, covariances, strict=True):
+        values, vectors = np.linalg.eigh(covariance)
+        main = vectors[:, values > _MAIN * values[-1]]
+        projector[:] = main @ hermitian(main)
+    flat = projectors.reshape(len(projectors), -1).view(projectors.real.dtype)
+    gram: Array = flat @ flat.T
+    return gram
+
+
+def angular_gram(X: Array, error_var: Array) -> Array:
+    """(K, K) from estimates X (K, S, M, N): the overlap of the rows that stand above their error."""
+    energy = abs2(X).mean(axis=(1, 2))
+    floor = np.maximum(error_var, 0.1 * energy.mean(axis=1))[:, None]
+    occupied = np.log1p(np.divide(energy, floor, out=np.zeros_like(energy), where=floor > 0))
+    occupied /= np.maximum(np.linalg.norm(occupied, axis=1, keepdims=True), 1e-30)
+    gram: Array = occupied @ occupied.T
+    return gram
+
+
+def group(gram: Array, clusters: int | None = None) -> Array:
+    """(K,) labels from 0, in order of first appearance. Sizes differ by one at most.
+
+    Without a number of ``clusters``, it takes the one whose grouping has the best silhouette.
+    """
+    own = gram.diagonal()
+    distance = np.maximum(own[:, None] + own - 2 * gram, 0)  # squared
+    counts = [clusters] if clusters else range(2, min(len(gram) // 2, _MOST_TRIED) + 1) or [1]
+    groupings = [_balanced_means(distance, count) for count in counts]
+    best = groupings[0]
+    if len(groupings) > 1:
+        best = max(groupings, key=lambda labels: _silhouette(distance, labels))
+    _, first, labels = np.unique(best, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[labels]
+
+
+def _balanced_means(distance: Array, clusters: int) -> Array:
+    """k-means with equal loads: the tightest result from a few starts."""
+    results = []
+    for first in np.argsort(distance.sum(axis=1))[:: -(-len(distance) // _STARTS)]:
+        labels = _assign(distance[:, _far_apart(distance, first, clusters)])
+        for _ in range(_MAX_PASSES):
+            cost = _to_means(distance, labels)
+            labels, previous = _assign(cost), labels
+            if _total(cost, labels) >= _total(cost, previous):
+                break
+        results.append((_total(cost, previous), previous))
+    return min(results, key=lambda result: result[0])[1]
+
+
+def _far_apart(distance: Array, first: int, count: int) -> list[int]:
+    seeds, nearest = [first], distance[first]
+    for _ in range(count - 1):
+        seeds.append(int(nearest.argmax()))
+        nearest = np.minimum(nearest, distance[seeds[-1]])
+    return seeds
+
+
+def _assign(cost: Array) -> Array:
+    """(K, L) -> (K,) the cheapest labels. Each cluster has K // L seats to fill, and one spare."""
+    users, clusters = cost.shape
+    seats = np.arange(-(-users // clusters) * clusters)
+    spare = seats >= users // clusters * clusters
+    _, taken = linear_sum_assignment(cost[:, seats % clusters] + spare * (users * np.ptp(cost) + 1))
+    labels: Array = taken % clusters
+    return labels
+
+
+def _members(labels: Array) -> Array:
+    members: Array = labels[:, None] == np.arange(labels.max() + 1)
+    return members
+
+
+def _to_means(distance: Array, labels: Array) -> Array:
+    """(K, L) each user's squared distance to each cluster's mean."""
+    weights = _members(labels) / np.bincount(labels)
+    average = distance @ weights
+    to_means: Array = average - np.sum(weights * average, axis=0) / 2
+    return to_means
+
+
+def _total(cost: Array, labels: Array) -> float:
+    return float(cost[np.arange(len(cost)), labels].sum())
+
+
+def _silhouette(distance: Array, labels: Array) -> float:
+    """How much nearer users are to their own cluster than to the next, on average."""
+    members = _members(labels)
+    average = np.sqrt(distance) @ members / (members.sum(axis=0) - members)
+    within, without = average[members], np.where(members, np.inf, average).min(axis=1)
+    return float(np.mean((without - within) / (np.maximum(within, without) + 1e-30)))
