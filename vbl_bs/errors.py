@@ -23,5 +23,7 @@ class StationError(RuntimeError):
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is none of the ``known`` ones."""
     choices = sorted(known)
-    hint = "".join(f"did you mean {near!r}? " for near in get_close_matches(str(name), choices, 1))
+    longer = [choice for choice in choices if choice.startswith(str(name))]
+    near = longer if len(longer) == 1 else get_close_matches(str(name), choices, 1)
+    hint = f"did you mean {near[0]!r}? " if near else ""
     return InputError(f"unknown {kind} {name!r}: {hint}use one of {', '.join(choices)}")

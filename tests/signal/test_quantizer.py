@@ -42,6 +42,18 @@ def test_codes_survive_packing_at_their_own_width(bits, count, seed):
     np.testing.assert_array_equal(quantizer.unpack_codes(packed, count, bits), codes)
 
 
+@pytest.mark.parametrize("bits", [4, 7, 12])
+def test_only_heavy_tails_widen_the_step_and_then_their_peaks_survive(bits):
+    samples = np.random.default_rng(0).standard_normal((20, 256))
+    samples[10:, 16:] *= 0.05
+    samples /= samples.std(axis=1, keepdims=True)
+    steps = quantizer.fit_steps(samples, bits)
+    assert (steps[:10] == quantizer.GAUSSIAN_STEPS[bits - 1]).all()
+    errors = quantizer.levels(quantizer.quantize(samples, steps, bits), steps, bits) - samples
+    covering = 2 * abs(samples).max(axis=1) / (2**bits - 1)
+    assert (np.mean(errors**2, axis=1) < covering**2 / 4)[10:].all()
+
+
 def test_each_further_bit_costs_one_bit_a_sample_on_the_wire():
     frame = vbl_bs.Scenario().frame(0, 0)
     size = {
@@ -52,7 +64,7 @@ def test_each_further_bit_costs_one_bit_a_sample_on_the_wire():
     }
     samples = 2 * frame.R.size
     assert size[7] - size[6] == samples / 8
-    assert size[7] - 7 * samples / 8 <= 20 * 16 + 4 * 24  # two numbers a user, and the headers
+    assert size[7] - 7 * samples / 8 <= 20 * 24 + 4 * 24  # three numbers a user, and the headers
 
 
 CELLS = [(-0.3, 0.1), (1, 1.0001), (-50, 50), (5, 6), (38, 38.5), (300, 301), (1e4, 1e4 + 1)]

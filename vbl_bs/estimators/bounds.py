@@ -1,6 +1,7 @@
 """Two references that are told the truth about a simulated frame. Both see unquantized samples."""
 
 import numpy as np
+from scipy.linalg import lstsq
 
 from vbl_bs.estimators.posterior import posterior
 from vbl_bs.estimators.sensing import Sensing
@@ -18,7 +19,9 @@ def oracle_ls(frame: Frame, array: str = "ula") -> Array:
         rows = np.flatnonzero(frame.support[k])
         bands = slice(p, None, Phi.shape[1])
         columns = Y[k, bands].reshape(-1, Y.shape[-1]).T
-        gains = np.linalg.lstsq(Phi[k % len(Phi), p][:, rows], columns)[0]
+        # Pivoted QR: several times quicker than the SVD, and as safe if the rank falls short.
+        A = Phi[k % len(Phi), p][:, rows]
+        gains = lstsq(A, columns, 1e-12, check_finite=False, lapack_driver="gelsy")[0]
         X[k, bands][..., rows] = gains.T.reshape(-1, Y.shape[2], len(rows))
     return basis.to_channel(X).reshape(*frame.R.shape[:-1], -1)
 

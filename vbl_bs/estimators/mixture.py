@@ -19,7 +19,7 @@ INITIAL_PRECISION = 100.0
 
 
 class MixtureOptions(Options, frozen=True, kw_only=True):
-    threshold: Annotated[float, Meta(gt=0)] = 8.0  # c of eq. 28
+    threshold: Annotated[float, Meta(gt=0, description="c of eq. 28")] = 8.0
 
 
 class MixtureNode(Node):

@@ -18,8 +18,8 @@ Tolerance = Annotated[float, Meta(ge=0, le=1)]
 class Options(Struct, frozen=True, kw_only=True):
     """What users may set. An algorithm subclasses it to add fields or change defaults."""
 
-    max_rounds: Rounds = 150
-    tolerance: Tolerance = 1e-3
+    max_rounds: Annotated[Rounds, Meta(description="the most rounds of a frame")] = 150
+    tolerance: Annotated[Tolerance, Meta(description="the relative change at which to stop")] = 1e-3
 
 
 class Step(NamedTuple):

@@ -20,24 +20,19 @@ NOISE_FLOOR = 1e-10  # of the received power: it keeps noiseless problems well p
 def encode_observations(job: Job, Y: Array, noise_var: Array) -> list[bytes]:
     """Y (F, K, S, M, T) and noise_var (F, K) -> one payload for each cluster of each frame.
 
-    A payload holds its users' packed codes, and for each its rms (which fixes the quantizer's
-    step) and its noise variance.
+    A payload holds its users' packed codes, and for each its rms, noise variance and step.
     """
     samples = Y.reshape(noise_var.size, -1)
     rms = np.sqrt(user_power(samples))
     data = as_real(samples) / np.where(rms > 0, rms, 1)[:, None]
+    steps = np.zeros((len(data), 1))
     if job.bits:
-        data = quantizer.pack_codes(quantizer.quantize(data, _step(job), job.bits), job.bits)
+        deviation = math.sqrt(1 if job.is_real else 0.5)  # of a real part
+        steps = deviation * quantizer.fit_steps(data / deviation, job.bits)
+        data = quantizer.pack_codes(quantizer.quantize(data, steps, job.bits), job.bits)
     data = data.reshape(*noise_var.shape, -1)
-    scales = np.stack([rms.reshape(noise_var.shape), noise_var], axis=-1)
+    scales = np.column_stack([rms, noise_var.ravel(), steps]).reshape(*noise_var.shape, 3)
     return [pack(data[f, k], scales[f, k]) for f in range(job.frames) for k in job.clusters]
-
-
-def _step(job: Job) -> float:
-    """The quantizer's step for samples of unit power."""
-    if job.bits is None:
-        return 0.0
-    return quantizer.GAUSSIAN_STEPS[job.bits - 1] / math.sqrt(1 if job.is_real else 2)
 
 
 @dataclass(frozen=True)
@@ -53,6 +48,7 @@ class Problem:
     Y: Array  # (K, S, M, T): the quantizer's output levels
     noise: Array  # (K,) variance of a sample; only a first guess unless job.noise_known
     scale: Array  # (K,) what each user was divided by
+    step: Array  # (K,) the width of a cell, for each real part of Y; 0 when unquantized
     codes: Array | None  # as_real(Y)'s shape; None when unquantized
     clusters: Array  # (B,) each one's number within its frame
     sizes: Array  # (B,) users in each
@@ -69,12 +65,12 @@ class Problem:
     ) -> Problem:
         """From the payloads of ``clusters``, for every frame of the job."""
         data, scales = map(np.concatenate, zip(*map(unpack, observations), strict=True))
-        rms, noise_var = scales.T
+        rms, noise_var, step = scales.T
         codes = None
         if job.bits:
             count = math.prod(job.shape) * (1 if job.is_real else 2)
             codes = quantizer.unpack_codes(data, count, job.bits)
-            data = quantizer.levels(codes, _step(job), job.bits) * (rms > 0)[:, None]
+            data = quantizer.levels(codes, step[:, None], job.bits) * (rms > 0)[:, None]
             codes = codes.reshape(len(rms), *job.shape[:2], -1)
         Y = data.view(float if job.is_real else complex).reshape(-1, *job.shape)
         noise = np.divide(noise_var, rms**2, out=np.ones(len(rms)), where=rms > 0)
@@ -85,16 +81,12 @@ class Problem:
             Y,
             np.clip(noise, NOISE_FLOOR, 1 / NOISE_FLOOR),
             rms,
+            step,
             codes,
             np.array(clusters * job.frames),
             np.array([len(users) for users in members]),
             memory,
         )
-
-    @property
-    def step(self) -> float:
-        """The width of a cell, for each real part of Y. Zero when unquantized."""
-        return _step(self.job)
 
     @property
     def total_noise(self) -> Array:
@@ -106,7 +98,7 @@ class Problem:
         """The edges (y_l, y_u] around ``as_real(Y)``, or None when unquantized."""
         if self.codes is None or self.job.bits is None:
             return None
-        return quantizer.cell_edges(self.codes, self.step, self.job.bits)
+        return quantizer.cell_edges(self.codes, self.step[:, None, None, None], self.job.bits)
 
     @cached_property
     def starts(self) -> Array:

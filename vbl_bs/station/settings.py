@@ -45,6 +45,12 @@ class Settings(Struct, frozen=True, kw_only=True):
         return registry.lookup(self.algorithm)
 
     @classmethod
+    def keywords(cls, algorithm: str) -> set[str]:
+        """Every keyword that ``parse`` takes with this algorithm."""
+        options = registry.lookup(algorithm).Options.__struct_fields__
+        return {*cls.__struct_fields__, *options, *_HINTS} - {"options"}
+
+    @classmethod
     def parse(cls, **keywords: Any) -> Settings:
         """From users' keywords, with the algorithm's options among them."""
         for key in keywords.keys() & _WORDS:
@@ -52,8 +58,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         algorithm = keywords.get("algorithm", registry.DEFAULT)
         node = registry.lookup(algorithm)
         own, theirs = set(cls.__struct_fields__) - {"options"}, set(node.Options.__struct_fields__)
-        for key in keywords.keys() - own - theirs - set(_HINTS):
-            raise unknown(f"{algorithm} setting", key, own | theirs)
+        for key in keywords.keys() - (known := cls.keywords(algorithm)):
+            raise unknown(f"{algorithm} setting", key, known)
         given = {key: keywords[key] for key in keywords.keys() & theirs - own}
         values = {key: keywords[key] for key in keywords.keys() & own}
         values["options"] = validated(given, node.Options, f"{algorithm} setting")
