@@ -51,13 +51,13 @@ class Session:
         if blind:
             keys |= {"learn_noise": True, "grouping": "learned"}
         config = Config.load(name, overrides | keys)
-        _check_keys(config)
         inputs = [*map(Path, registry.plugins), *([find_config(name)] if name else [])]
         return cls(config, inputs, **outputs)
 
     def run(self, open_source: Callable[[Config], Source]) -> None:
         with ExitStack() as stack:
             station = self._start_station(stack)  # first, as its processes start meanwhile
+            _check_keys(self.config)
             source = open_source(self.config)
             settings = Settings.parse(**source.keywords)
             count = self.config.frames or source.length or _FRAMES
@@ -148,9 +148,8 @@ def _every_setting(config: Config, source: Source, settings: Settings) -> dict[s
 
 def _check_keys(config: Config) -> None:
     """A mistyped bare key lands among the estimator's, but may have been meant for any table."""
-    node = registry.lookup(str(config.estimator.get("algorithm", registry.DEFAULT)))
-    known = {*Settings.__struct_fields__, *node.Options.__struct_fields__} - {"options"}
-    for key in config.estimator.keys() - known - {"sparsity", "common_sparsity"}:
+    known = Settings.keywords(str(config.estimator.get("algorithm", registry.DEFAULT)))
+    for key in config.estimator.keys() - known:
         if key in BARE_KEYS:
             raise InputError(f"{key} is not a key of [estimator]: move it out of that table")
         raise unknown("key", key, {*known, *BARE_KEYS})
