@@ -109,7 +109,7 @@ def test_a_users_own_file_is_not_overwritten(lab):
         ("", "[grid]\npilots = [16, 16]", "comes twice"),
         ("", "[along]\npilots = [8, 16]\nbits = [3]", "pilots has 2, bits has 1"),
         ("", "[plot]\nx = 'pilots'", "unknown plot.x"),
-        ("", "[plot]\ny = 'nmse'", "unknown metric 'nmse'"),
+        ("", "[plot]\ny = 'nmse'", "did you mean 'nmse_db'"),
         ("grid = [1]", "", "are tables"),
         ("curves = ['sbl']", "", "curves"),
         ("", "[grid]\ntrials = 3", "above the first"),

@@ -188,10 +188,9 @@ def _check(case: Case) -> None:
 
 def _check_keys(case: Case) -> None:
     """A mistyped key lands among the estimator's, but may have been meant for anywhere."""
-    options = registry.lookup(case.algorithm).Options
-    known = {*Settings.__struct_fields__, *options.__struct_fields__} - {"options"}
+    known = Settings.keywords(case.algorithm)
     elsewhere = {*BARE_KEYS, *STUDY_KEYS, *Scoring.__struct_fields__, "failed_pus"}
-    for key in case.config.estimator.keys() - known - {"sparsity", "common_sparsity"}:
+    for key in case.config.estimator.keys() - known:
         if key in STUDY_KEYS:
             raise InputError(f"{key} is the sweep's own key: move it above the first [table]")
         raise unknown("key", key, known | elsewhere)
