@@ -18,6 +18,8 @@ class Dvbl(MixtureNode):
     them, unless links or PUs have failed.
     """
 
+    batch = 4
+
     def __init__(self, problem: Problem, options: Any) -> None:
         super().__init__(problem, options)
         self.all_sizes = np.array([len(users) for users in problem.job.clusters])

@@ -36,7 +36,8 @@ class MixtureNode(Node):
         self.mu = np.zeros((users, subbands, antennas, rows), problem.Y.dtype)
         # The paper's start is for mean |h|^2 = 1, and noise takes a share of the received power.
         channel_power = np.maximum(1 - problem.noise, 0.05)
-        self.sigma = np.tile(channel_power[:, None, None] / INITIAL_PRECISION, rows)
+        start = channel_power[:, None, None] / INITIAL_PRECISION
+        self.sigma = np.tile(start, (problem.sensing.Phi.shape[1], rows))
         self.update_local_precisions()
         self.alpha_common = self.alpha_cluster
         self.rounds = 0
@@ -56,17 +57,28 @@ class MixtureNode(Node):
 
     def update_posterior(self) -> Array:
         """Eqs. 14-18: <Y>, then mu and the diagonal of Sigma. Returns the settled bits (B,)."""
-        problem, previous = self.problem, self.mu
-        Y = problem.Y
-        if self.rounds and problem.cells:
-            parts = 1 if problem.job.is_real else 2
-            deviation = np.sqrt(problem.noise / parts)[:, None, None, None]
-            expected = as_real(problem.sensing.forward(self.mu))
-            Y = truncated_mean(expected, deviation, *problem.cells).view(Y.dtype)
-            Y[problem.scale == 0] = 0  # a user that received nothing has no cells
-        self.mu, self.sigma = posterior(problem.sensing, self.prior_variance(), problem.noise, Y)
+        problem, previous = self.problem, self.mu.copy()
+        users = slice(None) if self.active.all() else problem.to_users(self.active)
+        self.mu[users], self.sigma[users] = posterior(
+            problem.sensing.of_users(users),
+            self.prior_variance()[users],
+            problem.noise[users],
+            self.expected_samples(users),
+        )
         self.rounds += 1
         return self.settled(self.mu, previous)
+
+    def expected_samples(self, users: slice | Array) -> Array:
+        """Eqs. 14-16. The first round has only the quantizer's output levels to go on."""
+        problem = self.problem
+        if not self.rounds or not problem.cells:
+            return problem.Y[users]
+        deviation = np.sqrt(problem.noise[users] / (1 if problem.job.is_real else 2))
+        fitted = as_real(problem.sensing.of_users(users).forward(self.mu[users]))
+        lower, upper = (edges[users] for edges in problem.cells)
+        Y = truncated_mean(fitted, deviation[:, None, None, None], lower, upper)
+        Y[problem.scale[users] == 0] = 0  # a user that received nothing has no cells
+        return Y.view(problem.Y.dtype)
 
     def update_weights(self, eta: Array) -> None:
         """Eqs. 20-22, which are a softmax over the first axis of eta (3, B, N)."""
