@@ -4,7 +4,6 @@ It is uniform and mid-rise, with unbounded outer cells. Everything here works on
 """
 
 import numpy as np
-from scipy.special import erfcx, log_ndtr
 
 from vbl_bs.signal.algebra import Array
 
@@ -77,6 +76,8 @@ def truncated_mean(mean: Array, deviation: Array, lower: Array, upper: Array) ->
     As printed they are 0/0 in the tails. Mirror each cell to the right of the mean, and
     divide through by the density at its near edge.
     """
+    from scipy.special import erfcx  # the client needs only the codes, and starts sooner without
+
     unit = np.sqrt(2) * deviation
     a, b = (lower - mean) / unit, (upper - mean) / unit
     near, far = np.maximum(a, -b), np.maximum(b, -a)
@@ -89,6 +90,8 @@ def truncated_mean(mean: Array, deviation: Array, lower: Array, upper: Array) ->
 
 def truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
     """The log of the mass of N(0, 1) within (lower, upper], and its mean and variance there."""
+    from scipy.special import log_ndtr
+
     side = np.where(lower > -upper, -1.0, 1.0)  # mirror each cell to the left, where ndtr is exact
     near = np.maximum(np.minimum(upper, -lower), -1e3)
     far = np.clip(np.minimum(lower, -upper), -2e3, near - 1e-6)

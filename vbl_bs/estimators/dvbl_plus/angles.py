@@ -9,10 +9,9 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Grid
 
-_OVERSAMPLING = 2
+_SHORT = 16  # a side this short can afford three angles a bin, and others have two
 _MAX_KNOTS = 256  # along one side: the lumps of a larger array are wider too
 _PROBES = 8
-_LAP, _WIDE = 1.2, 0.7
 
 
 def grid_of(sensing: Sensing) -> Grid:
@@ -23,7 +22,7 @@ def grid_of(sensing: Sensing) -> Grid:
 def fine_grid(sensing: Sensing) -> Grid:
     """The shape of the finer dictionary, which only an array has."""
     polarisations, *sides = grid_of(sensing)
-    columns, rows = (_OVERSAMPLING * n if n > 1 and sensing.grid else n for n in sides)
+    columns, rows = (n * (3 if n <= _SHORT else 2) if n > 1 and sensing.grid else n for n in sides)
     return polarisations, columns, rows
 
 
@@ -60,28 +59,34 @@ def interpolate(values: Array, sensing: Sensing) -> Array:
     """A function of the N rows, at the D finer angles and pooled over polarisations: (..., D)."""
     values = values.reshape(*values.shape[:-1], *grid_of(sensing)).mean(axis=-3)
     for axis, side in zip((-2, -1), fine_grid(sensing)[1:], strict=True):
-        if side > values.shape[axis]:
-            held = values.repeat(_OVERSAMPLING, axis)
-            values = np.mean([np.roll(held, -shift, axis) for shift in range(_OVERSAMPLING)], 0)
+        if (ratio := side // values.shape[axis]) > 1:
+            held = values.repeat(ratio, axis)
+            values = np.mean([np.roll(held, -shift, axis) for shift in range(ratio)], axis=0)
     return values.reshape(*values.shape[:-2], -1)
 
 
 def neighbour_score(values: Array, sensing: Sensing) -> Array:
     """(B, N) -> (B,): how alike neighbouring rows are, in deviations above independent ones."""
-    values = values - values.mean(axis=1, keepdims=True)
-    panel = values.reshape(-1, *grid_of(sensing))
-    sides = [axis for axis in (2, 3) if panel.shape[axis] > 1]
-    alike = sum(np.vecdot(np.roll(panel, 1, axis).reshape(values.shape), values) for axis in sides)
+    values = values - values.sum(axis=1, keepdims=True) / sensing.rows
+    sides = _neighbours(grid_of(sensing))
+    alike = sum(np.vecdot(values.take(neighbours, axis=1), values) for neighbours in sides)
     correlation = alike / (np.vecdot(values, values) + 1e-20)
     score: Array = correlation * (sensing.rows / max(len(sides), 1)) ** 0.5
     return score
 
 
 @lru_cache(16)
+def _neighbours(grid: Grid) -> list[Array]:
+    """Each row's next one, along each side of the array."""
+    rows = np.arange(np.prod(grid)).reshape(grid)
+    return [np.roll(rows, 1, axis).ravel() for axis in (1, 2) if grid[axis] > 1]
+
+
+@lru_cache(16)
 def bumps(columns: int, rows: int, spacing: float) -> Array:
-    """(knots, D) Gaussian bumps that sum to 1, with a knot for about ``spacing`` angles."""
+    """(knots, D) Gaussian bumps that sum to 1, their knots about ``spacing`` angles apart."""
     if min(columns, rows) > 1:
-        spacing = _WIDE * spacing**0.5
+        spacing = spacing**0.5 / 2  # a panel's bins are few and wide
     return np.kron(_line_of_bumps(columns, spacing), _line_of_bumps(rows, spacing))
 
 
@@ -89,6 +94,6 @@ def _line_of_bumps(angles: int, spacing: float) -> Array:
     knots = min(max(round(angles / spacing), 1), angles, _MAX_KNOTS)
     offset = np.arange(angles) * knots / angles - np.arange(knots)[:, None]
     distance = abs((offset + knots / 2) % knots - knots / 2)  # angles wrap round
-    heights = np.exp(-((distance / _LAP) ** 2)) * (distance < 4)
+    heights = np.exp(-((distance / 1.2) ** 2)) * (distance < 4)
     shares: Array = (heights / heights.sum(axis=0)).astype(np.float32)
     return shares

@@ -15,8 +15,8 @@ from vbl_bs.signal.algebra import Array, abs2, user_power
 
 UNSEEN = 1e-6  # the precision of a row that the pilots miss
 _DIVERGED = 30.0  # the residual's power over what message passing expects
-_STEP, _FULL_STEPS = 0.8, 15  # exact rounds are damped, and after so many ever more
-_CHANCE = 0.5
+_STEP = 0.8  # damping
+_FULL_STEPS = 15  # exact rounds, after which the damping grows until a user that wavers stops
 
 
 class Cavity:
@@ -32,7 +32,6 @@ class Cavity:
         self.m, self.r = np.zeros((2, users, sets, columns, rows), samples.Y.dtype)
         self.g = samples.power[:, None, None].repeat(rows, axis=2)
         self.tau, self.predicted, self.energy = np.full((3, users, sets, rows), 1 / UNSEEN, "f4")
-        self.u = np.zeros_like(samples.Y)  # C^-1 (Y - Phi m), as message passing has it
         self.exact = np.zeros(users, bool)  # who has left message passing
         self.exact_rounds = np.zeros(users, int)
         self.log_evidence = np.full(users, -np.inf)  # ln p(Y) - ln p(r), from exact rounds
@@ -62,35 +61,52 @@ class Cavity:
         self.g = step * g + (1 - step) * self.g
         self.m = step[..., None] * m + (1 - step[..., None]) * self.m
 
+    def restart(self, users: Array) -> None:
+        """Go back to flat stand-ins, and on to exact rounds."""
+        self.exact[users] = True
+        self.m[users], self.g[users] = 0, self.samples.power[users, None, None]
+
     def _pass_messages(self, users: Users, sweeps: int) -> None:
+        """Each sweep gives all rows one variance, for which C is diagonal on the principal axes."""
         samples = self.samples
         sensing = samples.sensing.of_users(users)
-        squares = sensing.derived(_squares)
+        squares, eigenvalues = sensing.derived(_squares)
         Y, noise = samples.Y[users], samples.noise[users, None, None, None]
-        m, g, r, u = self.m[users], self.g[users, :, None], self.r[users], self.u[users]
-        tau = self.tau[users, :, None]
+        m, g, r, tau = (
+            self.m[users],
+            self.g[users, :, None],
+            self.r[users],
+            self.tau[users, :, None],
+        )
+        last = None
         for _ in range(sweeps):
-            h = g / (g + tau)
-            x = r - m
-            x *= h
-            x += m
-            p = squares.forward(h * tau)
-            t = 1 / (p + noise)
-            u = (Y - sensing.forward(x) + p * u) * t
-            tau = 1 / (squares.adjoint(t) + UNSEEN)
-            r = sensing.adjoint(u)
-            r *= tau
-            r += x
-        self.u[users] = u
-        misfit = user_power(u) * (t[0].size / t.sum(axis=(1, 2, 3)))
+            total = g + tau
+            h = g / total
+            free = np.maximum(sensing.rows - h.sum(axis=-1, keepdims=True), 0.05 * sensing.rows)
+            flat = np.vecdot(h, tau)[..., None] / free
+            mean = r - m
+            mean *= (g - flat) / total
+            mean += m
+            if last:
+                mean *= _STEP
+                mean += (1 - _STEP) * last[0]
+                flat = _STEP * flat + (1 - _STEP) * last[1]
+            last = mean, flat
+            precision = 1 / (eigenvalues * flat + noise)
+            whitened = (Y - sensing.forward(mean)) * precision
+            reach = 1 / (squares.adjoint(precision) + UNSEEN)
+            tau = np.maximum(reach - flat, 0.01 * reach)
+            r = sensing.adjoint(whitened)
+            r *= reach
+            r += mean
+        misfit = user_power(whitened) * (precision[0].size / precision.sum(axis=(1, 2, 3)))
         if misfit.max() < _DIVERGED:
             self._accept(users, r, tau[:, :, 0], misfit)
             return
         everyone, sound = np.arange(len(self.m))[users], misfit < _DIVERGED
         if sound.any():
             self._accept(everyone[sound], r[sound], tau[sound, :, 0], misfit[sound])
-        lost = everyone[~sound]
-        self.exact[lost], self.m[lost], self.g[lost] = True, 0, samples.power[lost, None, None]
+        self.restart(everyone[~sound])
 
     def _solve(self, users: Users) -> None:
         samples = self.samples
@@ -115,7 +131,7 @@ class Cavity:
     def _accept(self, users: Users, r: Array, tau: Array, misfit: Array) -> None:
         """``misfit`` (K,) is the residual's power over what was expected."""
         samples = self.samples
-        chance = _CHANCE / (samples.weight * samples.Y[0].size) ** 0.5
+        chance = 0.5 / (samples.weight * samples.Y[0].size) ** 0.5
         self.r[users], self.predicted[users] = r, tau
         self.tau[users] = tau * np.maximum(misfit - chance, 1)[:, None, None]
         self.energy[users] = abs2(r).sum(axis=2) * (1 / r.shape[2])
@@ -126,5 +142,7 @@ class Cavity:
             samples.refine(users, fitted, m.shape[2] * h.sum(axis=(1, 2)))
 
 
-def _squares(sensing: Sensing) -> Sensing:
-    return Sensing(abs2(sensing.Phi))
+def _squares(sensing: Sensing) -> tuple[Sensing, Array]:
+    """|Phi|^2 entry by entry, and its row sums: the eigenvalues of Phi Phi^H, (U, P, 1, R)."""
+    squares = abs2(sensing.Phi)
+    return Sensing(squares), squares.sum(axis=-1)[:, :, None]

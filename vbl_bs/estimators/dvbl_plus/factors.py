@@ -16,26 +16,28 @@ from vbl_bs.signal.algebra import Array
 _SOFTEST = 0.03
 _PRIOR_COUNT = 3.0  # coefficients that the starting stiffness is worth
 _LARGEST = 1e5  # of a coefficient
-P = dict(fi=2.0, ff=1.25, w0=32, w1=6, w3=8, w4=14, k0=0.5, k1=0.5, k2=1.5, k3=0.5, k4=1.0, k5=5.0, kh=1.0, kt=0.5, tf=0.1, soft=0)
+_NEW_POWER = 0.1  # the share of a user's power that its past is not asked to explain
 
 
 class Factor(Batch):
     """A function of the angle for each owner: a positive mix of the rows of ``basis``.
 
-    ``basis`` is (1 or owners, knots, D), or None to leave every angle free.
+    ``basis`` is (1 or owners, knots, D), or None to leave every angle free. ``stiffness``, the
+    shape of the coefficients' prior, is only a start.
     """
 
     def __init__(self, basis: Array | None, stiffness: float) -> None:
         self.basis, self.start = basis, stiffness
+        self._squares = np.empty(0) if basis is None else basis**2
         self.stiffness = np.full((1, 1, 1, 1, 1), stiffness, np.float32)
         self.coefficients = self.value = np.ones_like(self.stiffness)
 
-    def update(self, explained: Array, determined: Array) -> Array:
+    def update(self, sums: Array) -> Array:
         """MacKay's update, from the owners' sums of |mu|^2 / g and of g s. Returns new over old."""
         old, c = self.value, self.coefficients
         if self.basis is not None:
-            explained = c * _times(explained / old, self.basis.mT)
-            determined = c * _times(determined / old, self.basis.mT)
+            sums = c * _times(sums / old, self.basis.mT)
+        explained, determined = sums
         c = np.minimum((self.stiffness + c * explained) / (self.stiffness + determined), _LARGEST)
         self.coefficients = c
         self.value = c if self.basis is None else _times(c, self.basis)
@@ -46,9 +48,7 @@ class Factor(Batch):
         """Learn the stiffness. Returns what the factor costs in log-evidence, by Laplace: (B,)."""
         c, stiffness = self.coefficients, self.stiffness
         if self.basis is not None:
-            information = P["fi"] * c**2 * _times(information / self.value**2, self.basis.mT**2)
-        else: information = information * P["ff"]
-        self.info = information
+            information = c**2 * _times(information / self.value**2, self._squares.mT)
         ratio = information / stiffness
         terms = np.stack([np.log(c) + 1 / c - 1, ratio / (1 + ratio), np.log1p(ratio)])
         deviance, known, narrowing = terms.sum(axis=(2, 3, 4, 5), keepdims=True)
@@ -66,46 +66,45 @@ class Factors(Batch):
     """
 
     def __init__(self, profile: Array, sides: list[int], common: Array, past: Array | None) -> None:
-        def smooth(spacing: float, stiffness: float) -> Factor:
-            return Factor(bumps(*sides, spacing)[None], stiffness)
-
-        self.profile = profile
-        of_cluster = [
-            smooth(P["w0"], P["k0"]),
-            Factor(np.stack([common, 1 - common], axis=1), P["kh"]),
-            smooth(P["w1"], P["k1"]),
-            Factor(None, P["k2"]),
-        ]
-        of_user = [smooth(P["w3"], P["k3"]), Factor(None, P["k5"])]
+        wide, narrow = bumps(*sides, 32)[None], bumps(*sides, 8)[None]
+        heard = np.stack([common, 1 - common], axis=1)
+        of_cluster = [Factor(wide, 0.5), Factor(heard, 1), Factor(narrow, 0.5), Factor(None, 4)]
+        of_user = [Factor(narrow, 0.5), Factor(None, 5)]
+        of_column = [Factor(wide, 2), Factor(narrow, 5)]
+        self.profile, self.tiers = profile, [of_cluster, of_user, of_column]
         if past is not None:
-            parts = np.stack([(1 - P["tf"]) * past, np.full_like(past, P["tf"])], axis=1)
-            of_user.insert(0, Factor(parts, P["kt"]))
-            of_user[0].value = parts.sum(axis=1).reshape(*profile.shape[:2], 1, 1, -1)
-            self.profile *= of_user[0].value
-        self.tiers = [of_cluster, of_user, [smooth(P["w4"], P["k4"])]]
+            parts = np.stack([(1 - _NEW_POWER) * past, np.full_like(past, _NEW_POWER)], axis=1)
+            of_user.insert(0, remembered := Factor(parts, 0.5))
+            remembered.value = parts.sum(axis=1).reshape(*profile.shape[:2], 1, 1, -1)
+            self.profile *= remembered.value
 
     def update(self, explained: Array, determined: Array) -> None:
         """One pass over the factors. Each sees what those before it have left unexplained."""
         total = np.ones(1, np.float32)
-        sums = zip(self.tiers, self._sums(explained), self._sums(determined), strict=True)
-        for factors, tier_explained, tier_determined in sums:
+        stats = np.stack([explained, determined]).reshape(2, *self.profile.shape)
+        for factors, sums in zip(self.tiers, _tier_sums(stats), strict=True):
+            change = total
             for factor in factors:
-                total = total * factor.update(tier_explained / total, tier_determined)
+                sums[0] /= change
+                change = factor.update(sums)
+                total = total * change
         self.profile = np.minimum(self.profile * total, 4 * self.profile[0, 0].size)
 
     def review(self, information: Array) -> Array:
         """``Factor.review`` for all, from each entry's Fisher information on ln g."""
-        tiers = zip(self.tiers, self._sums(information), strict=True)
+        tiers = zip(self.tiers, _tier_sums(information.reshape(self.profile.shape)), strict=True)
         cost: Array = np.sum([f.review(sums) for factors, sums in tiers for f in factors], axis=0)
         return cost
 
-    def _sums(self, entries: Array) -> tuple[Array, Array, Array]:
-        """For each cluster, each user and each column."""
-        columns = entries.reshape(self.profile.shape)
-        users = columns.sum(axis=(2, 3), keepdims=True)
-        return users.sum(axis=1, keepdims=True), users, columns
+
+def _tier_sums(columns: Array) -> tuple[Array, Array, Array]:
+    """For each cluster, each user and each column."""
+    users = columns.sum(axis=(-3, -2), keepdims=True)
+    return users.sum(axis=-4, keepdims=True), users, columns
 
 
 def _times(rows: Array, matrices: Array) -> Array:
-    product: Array = rows.reshape(len(matrices), -1, rows.shape[-1]) @ matrices
+    """Each owner's rows times its matrix, in one product if they all have the same."""
+    shape = (-1,) if len(matrices) == 1 else (*rows.shape[:-5], len(matrices), -1)
+    product: Array = rows.reshape(*shape, rows.shape[-1]) @ matrices
     return product.reshape(*rows.shape[:-1], -1)

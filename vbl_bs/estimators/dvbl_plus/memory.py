@@ -15,7 +15,6 @@ from vbl_bs.signal.algebra import Array, user_power
 _FADE = 0.9  # of the log-likelihoods, in each frame
 _SURE = 12.0  # nats: the most that the past holds against a level, so that a row can still change
 _NEW_POWER = 0.1  # the share of a user's power that may come from new rows
-_EX = True
 
 
 def remember(contest: Contest, cluster: int) -> bytes:
@@ -42,7 +41,10 @@ def recall(contest: Contest) -> None:
         levels, past, variances, profile = unpack(memory)
         if profile.shape == (problem.sizes[cluster], columns * rows):
             contest.past[cluster] = profile
-        if past.shape == tree.past[users].shape and (kept := _resume(contest, users, variances)).any():
+        if (
+            past.shape == tree.past[users].shape
+            and (kept := _resume(contest, users, variances)).any()
+        ):
             tree.levels[cluster], tree.past[users] = levels, past * kept[:, None, None]
 
 
@@ -64,5 +66,5 @@ def _resume(contest: Contest, users: slice, variances: Array) -> Array:
     remembered = flat * ((1 - _NEW_POWER) * shape + _NEW_POWER)
     kept: Array = log_likelihood(remembered) > log_likelihood(flat)
     flat[kept] = remembered[kept]
-    cavity.exact[users] = kept & _EX
+    cavity.exact[users] = kept
     return kept

@@ -8,7 +8,8 @@ from msgspec import Meta
 from vbl_bs.estimators import node
 from vbl_bs.estimators.dvbl_plus import memory
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
-from vbl_bs.estimators.dvbl_plus.contest import FIRST_ROUND, Contest
+from vbl_bs.estimators.dvbl_plus.contest import Contest
+from vbl_bs.estimators.dvbl_plus.guard import guard
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.samples import Samples
@@ -28,7 +29,8 @@ class DvblPlus(Node):
     class Options(node.Options, frozen=True, kw_only=True):
         max_rounds: Rounds = 60
         tolerance: Annotated[
-            Tolerance, Meta(description="Stop when a round's squared step is this share of the error.")
+            Tolerance,
+            Meta(description="Stop when a round's squared step is this share of the error."),
         ] = 0.04
 
     tracks = True
@@ -43,30 +45,28 @@ class DvblPlus(Node):
         self.contest = Contest(self.tree, self.progress)
         self.listener = Listener(len(problem.sizes), problem.sensing.rows)
         self.said = [b""] * len(problem.sizes)
-        self.rounds = 0
         if any(problem.memory):
             memory.recall(self.contest)
 
     def step(self) -> Step:
         cavity, tree, progress, contest = self.cavity, self.tree, self.progress, self.contest
-        self.rounds += 1
         running = contest.on_grid & self.active
         if not running.any():
             return Step(~running, self.said)
         users = self.problem.to_users(running)
-
         updated = users & progress.moving
-        cavity.update(updated, sweeps=min(self.rounds, 2))  # E1
+
+        cavity.update(updated, sweeps=2 if progress.rounds else 1)  # E1
         gain, slope = tree.infer(self.listener.heard)  # E2
-        progress.record(updated, gain, slope, may_stop=self.rounds >= FIRST_ROUND)
-        contest.judge(running)
-        challenged = contest.challenge(running, self.rounds)
+        progress.record(updated, gain, slope)
         cavity.match(users & progress.moving, gain, slope)
-        if self.rounds >= _LEARN_FROM:
+        contest.challenge(running, stuck=guard(progress))
+        contest.judge(running)
+        if progress.rounds >= _LEARN_FROM:
             tree.learn()  # M1
         news = zip(running.tolist(), censor(tree.log_odds), self.said, strict=True)  # C
         self.said = [new if runs else last for runs, new, last in news]
-        return Step(progress.steady & ~challenged | ~contest.on_grid, self.said)
+        return Step(progress.steady | ~contest.on_grid, self.said)
 
     def absorb(self, inbox: Inbox) -> None:
         self.listener.absorb(inbox)  # M2
@@ -84,7 +84,7 @@ class DvblPlus(Node):
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),
             error_var,
-            noise if self.samples.learns_noise else None,
+            noise if self.samples.learns_noise else self.samples.proven_noise(),
             abs2(X).mean(axis=(1, 2)) > _SUPPORTED * error_var[:, None],
             [memory.remember(contest, cluster) for cluster in clusters],
         )

@@ -6,9 +6,8 @@ from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, user_power
 
-_EXACT_TOLERANCE = 0.1  # of the tolerance: hard cases cross plateaus
-_SLOW = 0.6  # message passing that works halves its steps, at least
-_SG = 10
+FIRST_ROUND = 4  # in which the cavity is clear enough to act on
+_STRICTER = 10  # in exact rounds: hard cases cross plateaus
 
 
 class Progress:
@@ -19,30 +18,43 @@ class Progress:
 
     def __init__(self, problem: Problem, cavity: Cavity, tolerance: float) -> None:
         self.problem, self.cavity, self.tolerance = problem, cavity, tolerance
+        self.rounds = 0
         self.x = self._last_x = np.zeros_like(cavity.r)
         self.error_var = self._last_error = np.ones(len(self.x), np.float32)
-        self.moving = np.ones(len(self.x), bool)  # (K,) whose cavity is out of date
-        self.steady = self.slow = np.zeros(len(problem.sizes), bool)  # (B,)
-        self._pace: Array = np.full(len(problem.sizes), np.inf)
+        self.moving = np.ones(len(self.x), bool)  # (K,) who needs another E1
+        self.pace: Array = np.full(len(problem.sizes), np.inf)  # (B,) the mean step
 
-    def record(self, updated: Array, gain: Array, slope: Array, may_stop: bool) -> None:
+    def record(self, updated: Array, gain: Array, slope: Array) -> None:
         """Take E2's posterior. Each user is compared with itself before its last ``updated`` E1."""
         problem, cavity = self.problem, self.cavity
+        self.rounds += 1
         if updated.all():
             self._last_x, self._last_error = self.x, self.error_var
         else:
             self._last_x = np.where(updated[:, None, None, None], self.x, self._last_x)
             self._last_error = np.where(updated, self.error_var, self._last_error)
+        self.gain, self.slope = gain, slope
         self.x = gain[:, :, None] * cavity.r
         self.variance = slope * cavity.tau
         self.error_var = self.variance.sum(axis=(1, 2)) * (1 / self.variance[0].size)
 
-        # A poor estimate must also be still against a tenth of the channel's power.
-        step = user_power(self.x - self._last_x) * (1 / self.error_var + _SG / cavity.samples.power)
-        step += np.log(self.error_var / self._last_error) ** 2
-        step[cavity.exact] /= _EXACT_TOLERANCE
-        pace = problem.cluster_sum(step) / problem.sizes
-        self.slow, self._pace = pace > _SLOW * self._pace, pace
-        self.steady = (pace < self.tolerance) & may_stop
-        self.moving = ~cavity.exact | (step >= self.tolerance) & ~problem.to_users(self.steady)
-        self.moving |= not may_stop
+        # However poor the estimate, its step must be small beside a tenth of the channel's power.
+        step = user_power(self.x - self._last_x) * (1 / self.error_var + 10 / cavity.samples.power)
+        self.fall = np.log(self._last_error / self.error_var)
+        step += self.fall**2
+        step[cavity.exact] *= _STRICTER
+        self.last_pace, self.pace = self.pace, problem.cluster_sum(step) / problem.sizes
+        tolerance = self.tolerance if self.rounds >= FIRST_ROUND else -np.inf
+        self.steady = self.pace <= tolerance
+        self.moving = ~cavity.exact | (step > tolerance) & ~problem.to_users(self.steady)
+
+    def make_exact(self, users: Array) -> None:
+        """Move ``users`` (K,) on to exact rounds. Their clusters are not steady until they have."""
+        fresh = users & ~self.cavity.exact
+        self.cavity.exact |= fresh
+        self.steady &= self.problem.cluster_sum(fresh) == 0
+
+    def load(self) -> Array:
+        """(K,) the degrees of freedom that the estimate takes, as a share of the pilots."""
+        load: Array = self.slope.sum(axis=(1, 2)) / self.cavity.samples.Y[0, :, 0].size
+        return load

@@ -6,6 +6,7 @@ antennas) that share each set.
 """
 
 import numpy as np
+from scipy.linalg import get_lapack_funcs
 
 from vbl_bs.estimators.dvbl_plus.batch import Batch, Users
 from vbl_bs.estimators.problem import NOISE_FLOOR, Problem
@@ -37,7 +38,7 @@ class Samples(Batch):
         self.outside = np.zeros(users)  # the power off the axes, which no channel explains
         self._measure_outside(slice(None))
 
-        self.rounding = np.broadcast_to(problem.step**2 * self.weight / 6, users)
+        self.rounding = problem.step**2 * self.weight / 6
         self.thermal, self.noise, self.power = np.empty((3, users), np.float32)
         self._set_noise(slice(None), problem.noise)
         self.log_cells = np.zeros(users)  # ln p(cells) - ln p(their stand-ins)
@@ -65,6 +66,13 @@ class Samples(Batch):
         outside = self.count * self.outside[users] / noise + unused * np.log(noise)
         rest: Array = self.log_cells[users] - self.weight * outside
         return rest
+
+    def proven_noise(self) -> Array | None:
+        """(K,) a floor under the thermal noise, if some samples hold nothing else."""
+        if (unused := self.count - self.Y[0].size) < 8 or self.coarse:
+            return None
+        seen = self.outside * self.count / unused - 4 * self.rounding  # some may be clipped
+        return np.where(seen > NOISE_FLOOR, seen, 0)
 
     def _set_noise(self, users: Users, thermal: Array) -> None:
         """The channel's ``power`` is what the noise leaves, or the least that could be noticed."""
@@ -104,7 +112,10 @@ def _principal_axes(sensing: Sensing) -> tuple[Sensing, Sensing]:
     if sensing.pilots > sensing.rows:
         axes = np.linalg.svd(Phi, full_matrices=False).U
     else:
-        axes = np.linalg.eigh(Phi @ hermitian(Phi)).eigenvectors
+        axes = Phi @ hermitian(Phi)
+        decompose = get_lapack_funcs("heevd" if Phi.dtype.kind == "c" else "syevd", [Phi])
+        for place in np.ndindex(axes.shape[:2]):  # NumPy's eigh would go to double precision
+            axes[place] = decompose(axes[place])[1]
     rotated = hermitian(axes) @ Phi
     if len(Phi) == 1:  # users' own pilots keep every axis, whichever users share a node
         energy = np.vecdot(rotated, rotated).real.max(axis=(0, 1))

@@ -13,6 +13,9 @@ from vbl_bs.estimators.posterior import whitener
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
+_SOLVED = 0.1  # of the noise's power
+_MAX_STEPS = 40
+
 
 class Solver(Batch):
     """``z`` (K, P, C, R) and ``q`` = Phi^H z (K, P, C, D). The posterior mean is g q.
@@ -60,25 +63,46 @@ class Solver(Batch):
         determined: Array = g / self.total
         return determined
 
-    def descend(self, Y: Array, g: Array, noise: Array, steps: int) -> Array:
-        """Conjugate gradients on C z = Y. Returns a guess at q that is one step further on."""
+    def improve(self, Y: Array, g: Array, noise: Array) -> Array:
+        """One step towards C z = Y. Returns a guess at q that gives each row its own step."""
         noise = noise[:, None, None, None]
-        pushed = self.forward(g * self.q) + noise * self.z
-        resize = _dot(self.z, Y) / _dot(self.z, pushed)  # g has moved since z was found
-        self.z, self.q, residual = resize * self.z, resize * self.q, Y - resize * pushed
+        residual = self._restart(Y, g, noise)
+        direction = self._precondition(residual)
+        change = self._adjoint(direction)
+        guess: Array = self.q + change * (self.set_total / self.total)
+        curvature = _dot(change, g * change) + noise * _dot(direction, direction)
+        self._move(_dot(residual, direction) / curvature, direction, change)
+        return guess
+
+    def converge(self, Y: Array, g: Array, noise: Array) -> None:
+        """Conjugate gradients, until each column's residual is well below the noise."""
+        noise = noise[:, None, None, None]
+        residual = self._restart(Y, g, noise)
         direction, last = np.zeros_like(Y), np.ones(1, g.dtype)
-        for left in range(steps, 0, -1):
+        for _ in range(_MAX_STEPS):
+            unsolved = _dot(residual, residual) > _SOLVED * noise * Y[0, :, 0].size
+            if not unsolved.any():
+                break
             whitened = self._precondition(residual)
             size = _dot(residual, whitened)
-            direction, last = whitened + size / last * direction, size
+            direction, last = whitened + unsolved * size / last * direction, size
             change = self._adjoint(direction)
-            weighted = g * change
-            step = size / (_dot(change, weighted) + noise * _dot(direction, direction))
-            start, self.z, self.q = self.q, self.z + step * direction, self.q + step * change
-            if left > 1:
-                residual -= step * (self.forward(weighted) + noise * direction)
-        guess: Array = start + change * (self.set_total / self.total)  # a step for each row
-        return guess
+            pushed = self.forward(g * change) + noise * direction
+            step = unsolved * size / _dot(direction, pushed)
+            self._move(step, direction, change)
+            residual -= step * pushed
+
+    def _restart(self, Y: Array, g: Array, noise: Array) -> Array:
+        """Resize z to suit variances that have moved since it was found. Returns Y - C z."""
+        pushed = self.forward(g * self.q) + noise * self.z
+        resize = _dot(self.z, Y) / _dot(self.z, pushed)
+        self.z, self.q = resize * self.z, resize * self.q
+        residual: Array = Y - resize * pushed
+        return residual
+
+    def _move(self, step: Array, direction: Array, change: Array) -> None:
+        self.z += step * direction
+        self.q += step * change
 
     def compare(self, determined: Array) -> tuple[Array, Array]:
         """For each user (K,): ln det C over its columns, and their divergence from the set's C."""

@@ -19,11 +19,10 @@ from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 _UPDATES = 3  # of the factors, for each factorisation
 _MAX_PASSES = 12
-_SETTLED = 0.03  # nats of evidence that a pass gains, for each sample
+_SETTLED = 0.05  # nats of evidence that a pass gains, for each sample
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
 _SPLIT_ENTRIES = 2**26  # the most that users' own factorisations may hold
-_FIRST_WEIGHT = 0.3  # what the tree's energies count for, in columns
-_CG = 4
+_FIRST_WEIGHT = 0.15  # what the tree's energies count for, in columns
 
 
 class Fit(NamedTuple):
@@ -90,10 +89,11 @@ class Spectrum(Batch):
         samples, solver, weight = self.samples, self.solver, self.samples.weight
         self.passes += 1
         solver.factorise(self.g, samples.noise, self.sharing)
-        for _ in range(_UPDATES):
+        dear = solver.sensing.pilots // (8 * self.sharing * self.Y.shape[2])  # the factorisation
+        for _ in range(min(max(_UPDATES, dear), 3 * _UPDATES)):
             g = self.g
             determined = solver.weigh(g, samples.noise)
-            explained = abs2(solver.descend(self.Y, g, samples.noise, 1)) * g
+            explained = abs2(solver.improve(self.Y, g, samples.noise)) * g
             self.factors.update(weight * explained, weight * determined)
         cost = self.factors.review(weight * determined**2)
         log_det, divergence = solver.compare(determined)
@@ -102,7 +102,7 @@ class Spectrum(Batch):
         gain = abs(evidence - self.log_evidence) / (self.size * samples.count)
         self.log_evidence = evidence
         if samples.adapts:
-            solver.descend(self.Y, g, samples.noise, _CG)
+            solver.converge(self.Y, g, samples.noise)
             fitted = self._turn_back(solver.forward(g * solver.q))
             samples.refine(slice(None), fitted, determined.sum(axis=(1, 2, 3)))
             self.Y = self._turn(samples.Y)
@@ -116,7 +116,7 @@ class Spectrum(Batch):
     def _finish(self) -> Iterator[tuple[int, Fit]]:
         samples, solver, g = self.samples, self.solver, self.g
         solver.weigh(g, samples.noise)
-        solver.descend(self.Y, g, samples.noise, _CG * (1 if self.sharing > 1 and not solver.delays else 3))
+        solver.converge(self.Y, g, samples.noise)
         x = fft.ifft(g * solver.q, axis=1, norm="ortho") if solver.delays else g * solver.q
         X = self._turn_back(angles.to_grid(x, samples.sensing))
         error_var = solver.error_var(g, samples.sensing.derived(angles.probes))

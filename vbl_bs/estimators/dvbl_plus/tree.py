@@ -18,8 +18,7 @@ _LEVELS = np.array([4e-5, 0.04, 0.4], np.float32)  # at first, over the share of
 _OFF = np.array([1, 0, 0], np.float32)
 _ON = np.array([0, 0.36, 0.64], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
-_PARAMETERS = 13  # learned for each cluster: 3 levels, 6 + 4 transitions, less...
-_OCC = 1.0
+_PARAMETER_COST = 7.0  # nats: half a nat for each of the 14 numbers that a cluster learns
 
 
 class Upward(NamedTuple):
@@ -56,7 +55,9 @@ class Tree:
         The posterior has mean ``gain`` r and variance ``slope`` tau. Returns those, (K, P, N).
         """
         tau, energy = self.cavity.tau, self.cavity.energy
-        levels = (self.problem.to_users(self.levels) * self.samples.power[:, None])[:, None, :, None]
+        levels = (self.problem.to_users(self.levels) * self.samples.power[:, None])[
+            :, None, :, None
+        ]
         precision = 1 / (tau[:, :, None] + levels)  # (K, P, J, N)
         log_fit = np.log(precision)
         log_fit -= energy[:, :, None] * precision
@@ -122,14 +123,14 @@ class Tree:
         echo = 1 + sensing.rows / sensing.pilots  # a floor under all rows also raises their tau
         chance = (echo / (information * self.columns)) ** 0.5  # an excess within it is no evidence
         new[:, 0] = np.maximum(old[:, 0] + (excess / information - chance) / echo, old[:, 0] / 10)
-        self.levels = np.minimum(np.maximum(new, 1e-14), sensing.rows)
+        self.levels = np.minimum(np.maximum(new, 1e-14), 100 * sensing.rows)
 
     def log_evidence(self) -> Array:
         """(B,) ln p(r), given what was heard and earlier frames, less the parameters' cost."""
         total = self._log_partition(self.up)
         if self.past is not None:
             total -= self._log_partition(self._upward(self.past.copy()))
-        return total - _OCC
+        return total - _PARAMETER_COST
 
     def _log_partition(self, up: Upward) -> Array:
         prior = expit(self.prior_odds.astype(float))
