@@ -28,7 +28,7 @@ def chordal_gram(covariances: Array) -> Array:
 
 
 def angular_gram(X: Array, error_var: Array) -> Array:
-    """(K, K) from estimates X (K, S, M, N): the overlap of the rows that stand above their error."""
+    """(K, K) from estimates X (K, S, M, N): the overlap of the rows above their error."""
     energy = abs2(X).mean(axis=(1, 2))
     floor = np.maximum(error_var, 0.1 * energy.mean(axis=1))[:, None]
     occupied = np.log1p(np.divide(energy, floor, out=np.zeros_like(energy), where=floor > 0))

@@ -62,7 +62,7 @@ def interpolate(values: Array, sensing: Sensing) -> Array:
         if (ratio := side // values.shape[axis]) > 1:
             held = values.repeat(ratio, axis)
             values = np.mean([np.roll(held, -shift, axis) for shift in range(ratio)], axis=0)
-    return values.reshape(*values.shape[:-2], -1)
+    return np.reshape(values, (*values.shape[:-2], -1))
 
 
 def neighbour_score(values: Array, sensing: Sensing) -> Array:

@@ -136,10 +136,17 @@ class Cavity:
         self.tau[users] = tau * np.maximum(misfit - chance, 1)[:, None, None]
         self.energy[users] = abs2(r).sum(axis=2) * (1 / r.shape[2])
         if samples.adapts:
+            self._refine_samples(users, tau)
+
+    def _refine_samples(self, users: Users, tau: Array) -> None:
+        """With the posterior behind the cavity, for those who still take full steps."""
+        fresh = self.exact_rounds[users] <= _FULL_STEPS
+        if len(users := np.arange(len(self.m))[users][fresh]):
             m, g = self.m[users], self.g[users]
-            h = g / (g + tau)
-            fitted = samples.sensing.of_users(users).forward(m + h[:, :, None] * (r - m))
-            samples.refine(users, fitted, m.shape[2] * h.sum(axis=(1, 2)))
+            h = g / (g + tau[fresh])
+            mean = m + h[:, :, None] * (self.r[users] - m)
+            fitted = self.samples.sensing.of_users(users).forward(mean)
+            self.samples.refine(users, fitted, m.shape[2] * h.sum(axis=(1, 2)))
 
 
 def _squares(sensing: Sensing) -> tuple[Sensing, Array]:

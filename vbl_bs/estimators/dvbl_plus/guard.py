@@ -21,7 +21,7 @@ def guard(progress: Progress) -> Array:
     problem, cavity = progress.problem, progress.cavity
     _, _, columns, pilots = cavity.samples.Y.shape
     if progress.steady.any():
-        # Message passing gives rows a tau that is off by about 1 / sqrt(T), which sways doubtful ones.
+        # Message passing's tau is off by about 1 / sqrt(T), which sways the rows in doubt.
         certain = np.vecdot(progress.gain, cavity.tau).mean(axis=1) / progress.gain.shape[-1]
         doubt = problem.cluster_sum(1 - certain / progress.error_var) / problem.sizes
         if (polish := progress.steady & (doubt > _DOUBT_PER_PILOT * pilots)).any():

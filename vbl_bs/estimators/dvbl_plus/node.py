@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any
 
-import numpy as np
 from msgspec import Meta
 
 from vbl_bs.estimators import node
@@ -27,10 +26,10 @@ class DvblPlus(Node):
     """Decentralized Bayesian learning of shared supports, on the angular grid or off it."""
 
     class Options(node.Options, frozen=True, kw_only=True):
-        max_rounds: Rounds = 60
+        max_rounds: Annotated[Rounds, Meta(description="the most rounds of a frame")] = 60
         tolerance: Annotated[
             Tolerance,
-            Meta(description="Stop when a round's squared step is this share of the error."),
+            Meta(description="the squared step at which to stop, over the error"),
         ] = 0.04
 
     tracks = True
@@ -74,12 +73,12 @@ class DvblPlus(Node):
     def result(self) -> Outcome:
         """The tree's estimate, mixed with the spectrum's by their evidence."""
         problem, contest = self.problem, self.contest
-        own = self.progress.x, self.progress.error_var, self.samples.thermal
-        X, error_var, noise = mixed = [x.astype(np.result_type(x, float)) for x in own]
+        X = self.progress.x.astype(problem.Y.dtype)
+        error_var, noise = self.progress.error_var.astype(float), self.samples.thermal.astype(float)
         for cluster, share in contest.shares.items():
-            users = problem.members[cluster]
-            for tree, rival in zip(mixed, contest.rivals[cluster], strict=False):
-                tree[users] = share * rival + (1 - share) * tree[users]
+            users, fit = problem.members[cluster], contest.rivals[cluster]
+            for own, rival in ((X, fit.X), (error_var, fit.error_var), (noise, fit.noise)):
+                own[users] = share * rival + (1 - share) * own[users]
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),

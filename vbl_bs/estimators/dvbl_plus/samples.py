@@ -50,11 +50,8 @@ class Samples(Batch):
     def refine(self, users: Users, fitted: Array, freedom: Array) -> None:
         """Given the posterior mean of Phi X, and the degrees of freedom (K,) that it used."""
         load = np.clip(freedom / self.count, 1e-6, 0.999)
-        if self.coarse:  # expectation propagation: predict each sample from the others
-            own = load[:, None, None, None]
-            rest = self.axes.of_users(users).forward(fitted) - own * self.received[users]
-            variance = self.noise[users] * load / (1 - load)
-            self._match_cells(users, rest / (1 - own), variance, self.learns_noise)
+        if self.coarse:
+            self._match_cells(users, *self._leave_out(users, fitted, load), self.learns_noise)
         else:  # MacKay's update
             residual = user_power(self.Y[users] - fitted) * (fitted[0].size / self.count)
             total = (residual + self.outside[users]) / (1 - load)
@@ -85,6 +82,15 @@ class Samples(Batch):
             within = self.axes.of_users(users).forward(self.Y[users])
             self.outside[users] = user_power(self.received[users] - within)
 
+    def _leave_out(self, users: Users, fitted: Array, load: Array) -> tuple[Array, Array]:
+        """The mean and variance of each sample of Phi X, given all the other samples."""
+        own, power = load[:, None, None, None], self.power[users]
+        mean = (self.axes.of_users(users).forward(fitted) - own * self.received[users]) / (1 - own)
+        # The received power is known, and repeated pilots repeat their rounding errors.
+        mean *= np.sqrt(power / np.maximum(user_power(mean), power))[:, None, None, None]
+        variance = np.maximum(self.noise[users] * load / (1 - load), self.rounding[users] / 10)
+        return mean, np.minimum(variance, power)
+
     def _match_cells(self, users: Users, mean: Array, variance: Array, learn: bool) -> None:
         """Gaussian samples that say as much of Phi X ~ N(mean, variance) as the cells do."""
         total = variance + self.thermal[users]
@@ -100,10 +106,11 @@ class Samples(Batch):
         self._measure_outside(users)
         log_density = -(shift**2 / gain + np.log(deviation**2 / gain)) / 2
         self.log_cells[users] = (log_mass - log_density).sum(axis=1)
+        misfit = user_power(shift) / gain[:, 0]
         if learn:
-            misfit = user_power(shift) / gain[:, 0]
             self._set_noise(users, np.minimum(self.thermal[users] * misfit, 1))
-        self.noise[users] = np.maximum(total / gain[:, 0] - variance, self.thermal[users])
+        noise = np.maximum(total / gain[:, 0] - variance, self.thermal[users])
+        self.noise[users] = noise * np.maximum(misfit / 2, 1)
 
 
 def _principal_axes(sensing: Sensing) -> tuple[Sensing, Sensing]:

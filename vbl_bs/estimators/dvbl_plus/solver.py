@@ -126,7 +126,8 @@ class Solver(Batch):
         missed = np.vecdot(abs2(probes - self.sensing.adjoint(z)), set_g).mean(axis=(1, 2))
         measured = missed + self.set_noise * abs2(z).sum(axis=-1).mean(axis=(1, 2))
         entries = (set_g * (self.tau / self.set_total)[::size]).mean(axis=(1, 2, 3))
-        return own * (measured / entries).repeat(size)
+        scaled: Array = own * (measured / entries).repeat(size)
+        return scaled
 
     def forward(self, x: Array) -> Array:
         """Phi x."""

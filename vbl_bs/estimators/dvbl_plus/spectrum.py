@@ -85,7 +85,7 @@ class Spectrum(Batch):
                 waiting[-1].sharing = 1
 
     def _improve(self) -> tuple[Array, Array]:
-        """One pass. Returns which clusters have settled, and whose users are too unlike to share."""
+        """One pass. Returns which clusters have settled, and whose users are too unlike."""
         samples, solver, weight = self.samples, self.solver, self.samples.weight
         self.passes += 1
         solver.factorise(self.g, samples.noise, self.sharing)

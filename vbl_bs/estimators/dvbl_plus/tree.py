@@ -108,7 +108,7 @@ class Tree:
         self.common_rate = np.minimum(rate, 0.5)
 
     def _learn_levels(self) -> None:
-        """MacKay's update. It would take the lowest level to zero too slowly: that one is scored."""
+        """MacKay's update, and Fisher scoring for the lowest level, which must reach zero."""
         problem, sensing, old = self.problem, self.samples.sensing, self.levels
         scale = 1 / self.samples.power[:, None, None]
         energy = self.cavity.energy * scale
