@@ -70,7 +70,7 @@ def _connect(scheduler: str) -> Any:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--scheduler needs dask: pip install 'vbl-bs[dask]'") from None
+        raise InputError("--scheduler needs dask: pip install 'dask[distributed]'") from None
     try:
         return Client(scheduler, timeout=CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
     except ValueError as error:
