@@ -1,7 +1,7 @@
 """Every decision of the CCU, as a state machine without sockets or a clock.
 
-Feed it ``subscribed``, ``unsubscribed``, ``receive`` and ``tick``, and send what it leaves in
-``outbox``. Each of them ends in ``_settle``, which brings the seats into line with the runs.
+Feed it events through its public methods, and send what it leaves in ``outbox``. An event ends in
+``_settle``, which brings the seats into line with the runs.
 """
 
 import logging
@@ -68,6 +68,14 @@ class Broker:
             self._expel(member, "pu-lost", "died, froze or was cut off")
             self._settle()
 
+    def unreachable(self, peer: bytes) -> None:
+        """Nothing can be sent to the peer. If it was a client, nobody waits for its jobs."""
+        for run in [run for run in self.runs if run.client == peer]:
+            self._release(run)
+            self.runs.remove(run)
+            _log("job-abandoned", algorithm=run.job.algorithm, rounds=len(run.log))
+        self._settle()
+
     def receive(self, peer: bytes, role: str, message: m.Message, now: float) -> None:
         """``role`` is that of the key with which the peer authenticated."""
         self._now = now
@@ -85,8 +93,9 @@ class Broker:
         self._settle()
 
     def tick(self, now: float) -> None:
-        """Call this a few times a second: it finds the PUs that are alive but stuck."""
+        """Call this a few times a second: it finds stuck PUs, and clients that have left."""
         self._now = now
+        self.outbox += [(client, m.Working()) for client in {run.client for run in self.runs}]
         for member in list(self.members.values()):
             flops = sum(seat.run.flops(seat) for seat in self._owed(member))
             allowed = self.setup.patience + flops / SLOWEST_FLOPS
@@ -129,7 +138,9 @@ class Broker:
         for run in {seat.run: None for seat in seats}:
             run.note(kind, detail, member)
         for seat in seats:
-            seat.run.vacate(seat, strikes=1)
+            # When many die at once, orphans pass through PUs that were dead before they came.
+            to_blame = seat.begun or member.joined > seat.run.submitted
+            seat.run.lose(seat, strikes=int(to_blame))
 
     def _seats(self, member: Member) -> list[Seat]:
         return [seat for run in self.runs for seat in run.seats if seat.member is member]
@@ -159,7 +170,8 @@ class Broker:
                 "and load that as a plug-in before the PUs start",
             )
         try:
-            self.runs.append(Run(client, submit, pilots, observations_of(submit, pilots)))
+            observations = observations_of(submit, pilots)
+            self.runs.append(Run(client, submit, pilots, observations, self._now))
         except (ValueError, TypeError) as error:
             self.drop("malformed")
             answer("refused", str(error))
@@ -178,8 +190,9 @@ class Broker:
         elif isinstance(message, m.Raised):
             detail = f"PU {seat.member.number} raised {message.detail}"
             seat.run.note("pu-error", detail, seat.member)
-            seat.run.vacate(seat, EXCEPTION_STRIKES)
+            seat.run.lose(seat, EXCEPTION_STRIKES)
         elif isinstance(message, m.Progress) or seat.run.accept(seat, message):
+            seat.begun = True
             seat.usage.seconds += message.seconds
         else:
             self.drop("stale")
@@ -191,7 +204,7 @@ class Broker:
             elif all(seat.report for seat in run.seats):
                 self._broadcast(run)
         # After a failure the jobs that it hit run alone, so that a guilty one fails alone.
-        window = 1 if any(run.strikes for run in self.runs) else WINDOW
+        window = 1 if any(run.failed_on for run in self.runs) else WINDOW
         for run in self.runs[window:]:
             self._release(run)
         unserved = [run for run in self.runs[:window] if run.orphans and not self._seat(run)]

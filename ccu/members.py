@@ -15,6 +15,7 @@ class Member:
     number: int
     pid: int
     algorithms: frozenset[str]
+    joined: float
     heard: float  # when it last spoke, or was last given work while idle
     pilots: Recent[bool] = field(default_factory=Recent)
 
@@ -25,5 +26,5 @@ def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> 
     number = join.number
     if number is None or number in taken:
         number = next(n for n in count() if n not in taken)
-    member = members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now)
-    return member
+    members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now, now)
+    return members[peer]

@@ -34,6 +34,7 @@ class Seat:
     member: Member
     clusters: list[int]
     usage: Usage
+    begun: bool = False  # whether the member has said anything about it
     report: Report | None = None  # of the open round
 
     @property
@@ -45,9 +46,10 @@ class Run:
     """Each cluster is an orphan, seated, lost or answered. Rounds close while none is an orphan."""
 
     def __init__(
-        self, client: bytes, submit: Submit, pilots: bytes, observations: list[bytes]
+        self, client: bytes, submit: Submit, pilots: bytes, observations: list[bytes], now: float
     ) -> None:
         self.client = client
+        self.submitted = now
         self.ticket = submit.ticket
         self.job = submit.job
         self.policy = submit.policy
@@ -83,7 +85,7 @@ class Run:
         self.seats.append(seat)
         self._usage.append(seat.usage)
         self.orphans = [cluster for cluster in self.orphans if cluster not in clusters]
-        if any(self.strikes[cluster] for cluster in clusters):
+        if any(cluster in self.strikes for cluster in clusters):
             detail = f"adopted {_named(clusters)} and replayed {len(self.log)} rounds"
             self.note("replay", f"PU {member.number} {detail}", member)
         slots = self.job.slots(clusters)
@@ -99,19 +101,23 @@ class Run:
             seat_id, self.job, clusters, observations, memory, self._digest, pilots, log, faults
         )
 
-    def vacate(self, seat: Seat, strikes: int = 0) -> None:
-        """Take a seat back. With ``strikes`` it failed, and the policy decides what follows."""
+    def vacate(self, seat: Seat) -> None:
+        """Take a seat back. Its clusters are orphans again."""
         self.seats.remove(seat)
-        if strikes and self.policy != "replay":
-            self.lost += seat.clusters
-            fate = "not estimated" if self.policy == "drop" else "merged into other clusters"
-            detail = f"the {seat.users} users of {_named(seat.clusters)} are {fate}"
-            self.note(self.policy, detail, seat.member)
-            return
         self.orphans = sorted(self.orphans + seat.clusters)
-        if strikes:
-            self.strikes.update(dict.fromkeys(seat.clusters, strikes))
-            self.failed_on.add(seat.member)
+
+    def lose(self, seat: Seat, strikes: int) -> None:
+        """A seat failed, and the policy decides what follows."""
+        self.failed_on.add(seat.member)
+        self.strikes.update(dict.fromkeys(seat.clusters, strikes))
+        if self.policy == "replay":
+            self.vacate(seat)
+            return
+        self.seats.remove(seat)
+        self.lost += seat.clusters
+        fate = "not estimated" if self.policy == "drop" else "dealt to the clusters left, if any"
+        detail = f"the {seat.users} users of {_named(seat.clusters)} are {fate}"
+        self.note(self.policy, detail, seat.member)
 
     def accept(self, seat: Seat, message: Report | Finish) -> bool:
         """Take a seat's report or answers, unless they are stale, repeated or misshapen."""
@@ -161,8 +167,11 @@ class Run:
 
     def verdict(self) -> Result | None:
         """The job's result, once there is one."""
-        if max(self.strikes.values(), default=0) >= MAX_STRIKES:
-            return self.result("failed", f"the frame fails on every PU: {self.events[-1].detail}")
+        all_lost = len(self.lost) == len(self.job.clusters)
+        limit = EXCEPTION_STRIKES if all_lost else MAX_STRIKES
+        if max(self.strikes.values(), default=0) >= limit:
+            cause = [event for event in self.events if event.kind.startswith("pu-")][-1]
+            return self.result("failed", f"the frame fails on every PU: {cause.detail}")
         if self.policy == "merge" and self.lost:
             # Let the round end first, so that PUs that fail together are merged together.
             return self.result("regroup") if all(seat.report for seat in self.seats) else None

@@ -50,6 +50,7 @@ class Server:
         self._down = sockets.server_socket(self._context, zmq.XPUB, keys, "rounds")
         self._up = sockets.server_socket(self._context, zmq.SUB, keys, "rounds")
         self._up.subscribe(b"")
+        self._control.set(zmq.ROUTER_MANDATORY, 1)  # sending to a peer that has left then fails
         if listener is not None:
             self._control.set(zmq.USE_FD, listener)
         try:
@@ -110,11 +111,14 @@ class Server:
 
     def _flush(self) -> None:
         last, data = None, b""
-        for peer, message in self.broker.outbox:
+        for peer, message in self.broker.outbox:  # which may grow meanwhile
             if message is not last:
                 last, data = message, encode(message)
             published = isinstance(message, m.Bundle | m.Subscribed)
-            sockets.send(self._down if published else self._control, peer, data)
+            try:
+                sockets.send(self._down if published else self._control, peer, data)
+            except zmq.ZMQError:
+                self.broker.unreachable(peer)
         self.broker.outbox.clear()
 
 

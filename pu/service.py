@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import NoReturn
 
 import zmq
@@ -30,9 +30,11 @@ def serve(
     join = m.Join(os.getpid(), registry.names(), number)
     while True:
         started = time.monotonic()
-        with closing(Link(address, keys)) as link, suppress(LinkLost):
-            _work(link, _join(link, join), Worker(allow_faults))
-        log.info("reconnecting", extra={"fields": {"address": str(address)}})
+        try:
+            with closing(Link(address, keys)) as link:
+                _work(link, _join(link, join), Worker(allow_faults))
+        except LinkLost as error:
+            log.info("reconnecting", extra={"fields": {"address": str(address), "why": str(error)}})
         time.sleep(max(0, started + RETRY_INTERVAL - time.monotonic()))
 
 
@@ -40,11 +42,11 @@ def _join(link: Link, join: m.Join) -> Socket:
     """Join once both subscriptions have arrived: pub/sub loses whatever comes before them."""
     link.send(m.Hello())
     if not isinstance(welcome := link.receive(JOIN_TIMEOUT), m.Welcome):
-        raise LinkLost
+        raise LinkLost("no CCU answered")
     up = link.connect(zmq.XPUB, welcome.up_port)
     link.connect(zmq.SUB, welcome.down_port).subscribe(link.id)
     if {type(link.receive(JOIN_TIMEOUT)) for _ in range(2)} != {bytes, m.Subscribed}:
-        raise LinkLost
+        raise LinkLost("the two ports after the CCU's own did not answer")
     link.send(join)
     log.info("joined", extra={"fields": {"address": str(link.address), "pid": join.pid}})
     return up

@@ -53,6 +53,7 @@ class Worker:
         assert sensing, "the CCU mirrors this cache"
         if assign.faults and not self._allow_faults:
             raise InputError("this station's PUs refuse faults: start them with --allow-faults")
+        yield m.Progress(assign.seat)
         _suffer(assign.faults, 0)
         host = Host(assign.job, sensing, assign.clusters, assign.observations, assign.memory)
         self.seats[assign.seat] = _Seat(host, assign.faults)

@@ -252,3 +252,26 @@ def test_each_role_is_held_to_its_own_messages():
     assert network.broker.dropped == {"unexpected": 2, "stale": 1}
     assert len(network.broker.members) == 1
     assert not network.broker.runs
+
+
+def test_pus_that_were_already_dead_do_not_count_against_a_job():
+    network = Network(pus=20)
+    submit, expected = submission(0)
+    network.say(CLIENT, submit)
+    network.drain(30)
+    network.flying.clear()
+    while len(network.broker.members) > 1:
+        network.leave(network.broker.runs[0].seats[0].member.id)
+    network.drain()
+    assert_same(network.results[0], expected)
+
+
+def test_the_jobs_of_a_client_that_left_are_abandoned():
+    network = Network(pus=2)
+    network.say(CLIENT, submission(0)[0])
+    network.drain(4)
+    network.broker.unreachable(CLIENT)
+    network.wait(0)
+    network.drain()
+    assert not network.results
+    assert not any(worker.seats for worker in network.workers.values())

@@ -28,6 +28,8 @@ HOLED[3, 1, 7] = np.inf
         ({"groups": 4}, "a label for each"),
         ({"groups": [0] * 7 + [np.nan]}, r"groups\[7\]"),
         ({"algorithm": "dvlb"}, "did you mean 'dvbl'"),
+        ({"axes": (0, 1, 2)}, "unknown axis"),
+        ({"seed": 2**70}, "seed"),
         ({"bits": 17}, "bits = 17"),
         ({"bits": 2.5}, "bits = 2.5"),
         ({"max_round": 3}, "did you mean 'max_rounds'"),

@@ -1,5 +1,6 @@
 """One process and many give the same answers."""
 
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -128,3 +129,50 @@ def test_thirty_two_pus_run():
         found = large.estimate(*inputs(frame))
     assert len({pu.pid for pu in found.pus}) == 32
     assert_agree(found, vbl_bs.estimate(*inputs(frame)))
+
+
+def test_a_stream_may_reuse_its_buffer(station):
+    scenario = vbl_bs.Scenario(channel="joint", real=True, antennas=30, users=3, common_rows=3)
+    frames = list(scenario.frames(3))
+    buffer = np.empty_like(frames[0].R)
+
+    def refilled():
+        for frame in frames:
+            buffer[:] = frame.R
+            yield replace(frame, R=buffer)
+
+    for found, frame in zip(station.stream(refilled(), array="none"), frames, strict=True):
+        assert vbl_bs.nmse_db(found.H_hat, frame.H) < -15
+
+
+def test_endless_jobs_that_were_abandoned_do_not_block_the_station(station):
+    def interrupted():
+        yield from small_frames(4, fresh_pilots=True)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        list(station.stream(interrupted(), algorithm="dvbl", tolerance=0, max_rounds=100_000))
+    (frame,) = small_frames()
+    assert_agree(station.estimate(*inputs(frame)), vbl_bs.estimate(*inputs(frame)))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_may_use_its_parents_station(station):
+    (frame,) = small_frames()
+    expected = station.estimate(*inputs(frame))
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: assert_agree(station.estimate(*inputs(frame)), expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+    assert_agree(station.estimate(*inputs(frame)), expected)
+
+
+def test_tracking_follows_labels_that_change():
+    (frame,) = small_frames()
+    first = vbl_bs.estimate(*inputs(frame), track=True)
+    labels = np.array(list("aabbbbcc"), object)
+    second = vbl_bs.estimate(frame.R, frame.Q, frame.noise_var, labels, track=first)
+    assert second.groups.tolist() == list("aabbbbcc")
+    assert list(second.memory.clusters) == [(0, 1), (2, 3, 4, 5), (6, 7)]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -161,3 +162,47 @@ def test_with_no_pu_left_the_finished_frames_are_kept(start):
         station.estimate(R, *inputs(FRAME)[1:], algorithm="dvbl", faults=faults)
     clean = vbl_bs.estimate(R[:2], *inputs(FRAME)[1:], algorithm="dvbl")
     assert apart_db(caught.value.finished, clean) < -40
+
+
+@pytest.mark.parametrize("policy", ["replay", "merge", "drop"])
+def test_tracked_state_survives_a_death_under_every_policy(start, policy):
+    frames = small_frames(6, pilots=12, support_frames=0, fresh_pilots=True)
+    clean = list(vbl_bs.stream(frames, track=True))
+    found = list(start().stream(frames, track=True, policy=policy, faults="kill:1@2,frame=4"))
+    for index in (3, 5):
+        np.testing.assert_array_equal(found[index].groups, frames[0].groups)
+    assert "pu-lost" in kinds(found[4])
+    assert all(found[4].memory.clusters.values())
+    assert policy != "replay" or apart_db(found[5], clean[5]) < -40
+    errors = [vbl_bs.nmse_db(run[5].H_hat, frames[5].H) for run in (found, clean)]
+    assert errors[0] < errors[1] + 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="frozen processes are found on Linux alone")
+@pytest.mark.parametrize("victim", ["ccu", "the only pu"])
+def test_a_frozen_process_that_nothing_can_do_without_is_replaced(start, victim):
+    station = start(pus=1)
+    pid = station.ccu_pid if victim == "ccu" else station.pu_pids[0]
+    os.kill(pid, signal.SIGSTOP)
+    assert apart_db(station.estimate(*inputs(FRAME)), vbl_bs.estimate(*inputs(FRAME))) < -40
+    assert gone(pid)
+
+
+def test_a_fault_that_never_strikes_is_reported(start):
+    station = start()
+    late = station.estimate(*inputs(FRAME), max_rounds=3, faults="kill:1@50")
+    idle = station.estimate(*inputs(FRAME), algorithm="cvbl", faults="slow:1@1")
+    assert kinds(late) == kinds(idle) == ["fault-missed"]
+    with pytest.raises(vbl_bs.InputError, match="names frame 5"):
+        station.estimate(*inputs(FRAME), faults="kill:1@2,frame=5")
+
+
+def test_a_frame_with_no_user_left_predicts_no_error(start):
+    R = np.array([FRAME.R] * 2)
+    found = start(pus=1).estimate(R, *inputs(FRAME)[1:], policy="drop", faults="kill:0@2,frame=1")
+    assert np.isnan(found.error_var).all(axis=1).tolist() == [False, True]
+
+
+def test_drop_does_not_hide_an_algorithm_that_always_raises(start):
+    with pytest.raises(vbl_bs.StationError, match="on cue"):
+        start().estimate(1e6 * FRAME.R, *inputs(FRAME)[1:], algorithm="fragile", policy="drop")

@@ -22,6 +22,7 @@ EXAMPLES = [
     m.Hello(4, 2.0),
     m.Welcome(1, 2, 3, {"0": 4}),
     m.Subscribed(),
+    m.Working(),
     m.Join(7, ["dvbl"], 2),
     m.Fence("late"),
     m.Submit(0, JOB, b"y", b"d", None, [b"", b"m"], "drop", FAULTS),

@@ -50,7 +50,11 @@ class Session:
         keys = {key: value for key, value in flags.items() if value not in (None, ())}
         if blind:
             keys |= {"learn_noise": True, "grouping": "learned"}
-        config = Config.load(name, overrides | keys)
+        given = overrides | keys
+        config = Config.load(name, given)
+        # A few keys, such as array, may also stand in the file's [estimator].
+        shadowed = {f"estimator.{key}": given[key] for key in given.keys() & config.estimator}
+        config = config.override({key: given.get(key, value) for key, value in shadowed.items()})
         inputs = [*map(Path, registry.plugins), *([find_config(name)] if name else [])]
         return cls(config, inputs, **outputs)
 
@@ -61,8 +65,7 @@ class Session:
             source = open_source(self.config)
             settings = Settings.parse(**source.keywords)
             count = self.config.frames or source.length or _FRAMES
-            if late := [fault.frame for fault in settings.faults if fault.frame >= count]:
-                raise InputError(f"a fault names frame {late[0]}: use 0 to {count - 1}")
+            settings.check_faults(count)
             self._check_outputs(source)
             result = self.output and stack.enter_context(
                 ResultFile(self.output, source, count, self.mat73)

@@ -14,11 +14,10 @@ from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.metrics import error_ratios, mean_db
-from vbl_bs.station.result import Estimate, total_usage
+from vbl_bs.station.result import BYTE_COUNTS, Estimate, total_usage
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Usage
 
-_BYTES = ("observation_bytes", "pilot_bytes", "message_bytes", "broadcast_bytes")
 _SCORES = ("nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db", "genie_nmse_db")
 
 
@@ -29,6 +28,7 @@ class Summary:
         self.source, self._settings, self._seed = source, settings, seed
         self.frames = self.failed_frames = 0
         self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
+        self._first: tuple[Frame, Estimate] | None = None
         self._start = perf_counter()
         self._counts: Counter[str] = Counter()
         self._scores: defaultdict[str, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
@@ -39,6 +39,7 @@ class Summary:
 
     def add(self, frame: Frame, estimate: Estimate) -> None:
         self.frames += 1
+        self._first = self._first or (frame, estimate)
         self.failed_frames += any(event["kind"] == "frame-failed" for event in estimate.events)
         if self.example is None and estimate.estimated.any():
             self.example = frame, estimate
@@ -47,7 +48,7 @@ class Summary:
         self._missed.update(missed)
         self._events += estimate.events
         self._pus = total_usage(self._pus + estimate.pus)
-        self._counts.update({key: int(getattr(estimate, key)) for key in _BYTES})
+        self._counts.update({key: int(getattr(estimate, key)) for key in BYTE_COUNTS})
         self._counts.update(
             rounds=int(estimate.rounds),
             converged=int(estimate.converged),
@@ -93,7 +94,7 @@ class Summary:
             "blocked": counts["blocked"],
             "not_estimated": counts["missed"],
             "users_not_estimated": sorted(self._missed),
-            **{key: counts[key] for key in _BYTES},
+            **{key: counts[key] for key in BYTE_COUNTS},
             "seconds": perf_counter() - self._start,
             **self._pids,
             "pus": to_builtins(self._pus),
@@ -103,7 +104,7 @@ class Summary:
     def _setting(self) -> dict[str, Any]:
         settings, sounding = self._settings, self.source.sounding
         sizes = ("users", "subbands", "user_antennas", "antennas", "pilots")
-        frame, estimate = self.example or (None, None)
+        frame, estimate = self._first or (None, None)
         labelled = (frame and frame.groups is not None) or settings.grouping != "given"
         return {
             "algorithm": settings.algorithm,

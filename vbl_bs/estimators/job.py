@@ -12,7 +12,7 @@ MAX_BATCH = 16
 
 Option = bool | int | float | str | None
 Bits = Annotated[int, Meta(ge=1, le=16)]
-Index = Annotated[int, Meta(ge=0)]
+Index = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1)]
 Rounds = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1)]

@@ -91,7 +91,8 @@ class Problem:
     @property
     def total_noise(self) -> Array:
         """(K,) thermal plus quantization noise, for estimators that ignore the cells."""
-        return self.noise + self.step**2 / (12 if self.job.is_real else 6)
+        total: Array = self.noise + self.step**2 / (12 if self.job.is_real else 6)
+        return total
 
     @cached_property
     def cells(self) -> tuple[Array, Array] | None:

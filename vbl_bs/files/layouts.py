@@ -7,6 +7,7 @@ import numpy as np
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.framed import OUTER_AXES, padded_shape
 from vbl_bs.files.readers import Variable
+from vbl_bs.limits import LIMITS
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.axes import Axes, parse_axes, split_names
@@ -63,7 +64,8 @@ def _default_axes(H: Variable, users: int | None) -> str:
         length = dict(zip(split_names(axes), H.shape, strict=True))
         # Published .mat sets are often antennas x users x drops.
         usual = not H.stacked and not (H.matlab and len(H.shape) == 3)
-        plausible = usual and length["rx"] <= 4 and length["tx"] >= 8
+        reversible = length["tx"] < length["user"] <= LIMITS["antennas"]
+        plausible = usual and not reversible and length["rx"] <= 4 and length["tx"] >= 8
         if plausible or (length["user"] == users and length["rx"] < length["tx"]):
             return axes
     raise InputError(

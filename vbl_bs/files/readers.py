@@ -183,9 +183,14 @@ def read_hdf5(path: Path) -> Iterator[Variable]:
     import h5py
 
     file, names = h5py.File(path), list[str]()
-    file.visit(names.append)  # it follows no link out of the file
+
+    def note(name: str, link: Any) -> None:
+        if not isinstance(link, h5py.ExternalLink):  # nothing outside the file is read
+            names.append(name)
+
+    file.visititems_links(note)
     for name in names:
-        if isinstance(dataset := file[name], h5py.Dataset) and not name.startswith("#"):
+        if isinstance(dataset := file.get(name), h5py.Dataset) and not name.startswith("#"):
             yield _dataset(name, dataset)
 
 

@@ -18,7 +18,7 @@ from vbl_bs.files.paths import atomic
 from vbl_bs.files.sources import Source
 from vbl_bs.files.writers import Spool, writer_for
 from vbl_bs.signal.algebra import Array
-from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, restore
+from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, numeric, restore
 from vbl_bs.signal.frame import Frame
 
 if TYPE_CHECKING:
@@ -101,10 +101,14 @@ class ResultFile(ExitStack):
         notes = {
             "format_version": FORMAT_VERSION,
             "axes": ",".join(self._source.axes).replace("pilot", "tx"),
+            "array": self._source.keywords["array"],
+            "ports": self._source.port_names or "pol,col,row",
             "seed": seed,
             "settings": json.dumps(settings),
             "summary": json.dumps(summary),
         }
         scalars = {name: np.array(note) for name, note in notes.items()}
+        if (dictionary := self._source.keywords.get("dictionary")) is not None:
+            self._fixed["dictionary"] = numeric("dictionary", dictionary)
         with atomic(self._path) as draft:
             self._write(draft, {**self._spools, **self._fixed, **scalars})

@@ -31,6 +31,7 @@ class Source(ABC):
     label: str
     shape: tuple[int, ...]  # K, S, M, N, T
     ports: Array  # (N,) the user's own index of each antenna
+    port_names: str | None = None  # the order that gives those indices, if not this package's
     length: int | None = None  # the frames in a file
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
 
@@ -57,6 +58,9 @@ class Source(ABC):
         """Refuse a bad value anywhere in the first ``count`` frames."""
         for framed in self._framed:
             framed.scan(count)
+        for frame in range(min(count, len(self._pilots))) if self._pilots else ():
+            if not np.any(self._own_pilots(frame)):
+                raise InputError(f"Q is all zeros in frame {frame}: give the pilots sent")
 
     @property
     def axes(self) -> ax.Axes:
@@ -83,8 +87,11 @@ class Source(ABC):
 
     def _order_ports(self, antennas: int, ports: str | None) -> None:
         """A dictionary is in the user's own order, so then nothing moves."""
-        array = "ula" if self.files.dictionary else str(self.keywords["array"])
-        self.ports = port_order(self.files.ports or ports, array, antennas)
+        array = (
+            "ula" if self.keywords.get("dictionary") is not None else str(self.keywords["array"])
+        )
+        self.port_names = self.files.ports or ports
+        self.ports = port_order(self.port_names, array, antennas)
 
     def _own_pilots(self, trial: int) -> Array | None:
         """Q (N, T), or (U, P, N, T) if users or subbands differ in it."""
@@ -147,10 +154,20 @@ class _File(Source):
     def __init__(self, name: str, config: Config) -> None:
         super().__init__(config)
         self.label, self._archive = name, self._open(name)
-        self._groups = self._archive.load("groups")
-        wanted = self.keywords.get("clusters")
-        if wanted and self._groups is not None and wanted != len(np.unique(self._groups)):
-            self.keywords.setdefault("grouping", "learned")  # the file's labels are another number
+        groups = self._archive.load("groups")
+        self._groups = None if groups is None else ax.labels(groups)
+        if "array" not in config.scenario | config.estimator and not self.files.dictionary:
+            self.keywords["array"] = self._archive.text("array") or "ula"
+            self.keywords["dictionary"] = self._archive.load("dictionary")
+
+    def _check_labels(self, data: Framed) -> None:
+        """The file's labels are set aside if the user wants another number of clusters."""
+        wanted, groups = (
+            self.keywords.get("clusters"),
+            self._of_users("groups", self._groups, data, 0),
+        )
+        if wanted and groups is not None and wanted != len(np.unique(groups)):
+            self.keywords.setdefault("grouping", "learned")
 
     def _of_users(self, name: str, table: Array | None, data: Framed, trial: int) -> Array | None:
         """A frame's row of a variable that has a value for each user."""
@@ -190,7 +207,8 @@ class ChannelFile(_File):
         self.sounding: Sounding = self._sound_with(
             Sounding(**defaults | given), self._H.shape, config
         )
-        self._order_ports(antennas, layout.ports if layout else None)
+        self._order_ports(antennas, layout.ports if layout else archive.text("ports"))
+        self._check_labels(self._H)
         self._covariances = self._read_covariances(self._H)
 
     def frame(self, seed: int, trial: int) -> Frame:
@@ -224,11 +242,15 @@ class ObservationFile(_File):
         self._pilots = self._read(Q, names, ax.PILOT_AXES[1:])
         self.length, self.shape = len(self._R), (*self._R.shape[:3], *self._pilots.shape[2:])
         limits.check_frame(*self.shape)
-        self._order_ports(self.shape[3], None)
+        self._order_ports(self.shape[3], archive.text("ports"))
+        self._check_labels(self._R)
         self._H = self._read_truth()
         self._covariances = self._read_covariances(self._R)
         given = config.scenario.get("noise_var")
-        self._noise_var = archive.load("noise_var") if given is None else np.asarray(given)
+        noise_var = archive.load("noise_var") if given is None else given
+        self._noise_var = None if noise_var is None else np.asarray(noise_var)
+        if self._of_users("noise_var", self._noise_var, self._R, 0) is not None:
+            ax.noise_variances(np.asarray(noise_var))  # refuse a late frame's before any work
 
     @property
     def axes(self) -> ax.Axes:

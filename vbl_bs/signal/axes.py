@@ -37,10 +37,28 @@ def numeric(name: str, value: ArrayLike) -> Array:
     return array.astype(np.result_type(array, float), copy=False)
 
 
+def noise_variances(value: ArrayLike) -> Array:
+    """``noise_var``, of any shape, as real numbers that are not negative."""
+    array = numeric("noise_var", value)
+    if (wrong := (array.real < 0) | (array.imag != 0)).any():
+        raise InputError(
+            f"noise_var is {array[wrong][0]:g}: give the variance of one complex sample, "
+            "which is real and not negative, and not in dB"
+        )
+    return array.real
+
+
+def labels(value: ArrayLike) -> Array:
+    """``groups``, of any shape, as finite numbers or text."""
+    array = as_array("groups", value, "biufUSO")
+    array = as_array("groups", array.tolist(), "biufUS") if array.dtype == object else array
+    return numeric("groups", array) if array.dtype.kind == "f" else array
+
+
 def split_names(text: str | Sequence[str]) -> Axes:
     """Names separated by commas or spaces, in lower case."""
     words = text.replace(",", " ").split() if isinstance(text, str) else text
-    return tuple(word.lower() for word in words)
+    return tuple(str(word).lower() for word in words)
 
 
 def parse_axes(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from os import PathLike
 from pathlib import Path
 from typing import Annotated, Self
 
@@ -50,13 +51,14 @@ class BaseStation(Driver):
         pus: int = 4,
         *,
         connect: str | None = None,
-        keys: str | PathLike[str] | None = None,
+        keys: str | os.PathLike[str] | None = None,
         replace: bool = True,
         patience: float = 10.0,
     ) -> None:
         checked = validated({"pus": pus, "patience": patience}, _Arguments, "argument")
         self._patience, self._replace = checked.patience, replace
-        self._clients: list[Client] = []  # idle ones: each caller takes its own
+        # Idle clients, by process: sockets can be shared with neither a thread nor a fork.
+        self._clients: defaultdict[int, list[Client]] = defaultdict(list)
         self._started = self._closed = False
         self._launcher: Launcher | None = None
         if connect is None:
@@ -81,8 +83,8 @@ class BaseStation(Driver):
     def close(self) -> None:
         """End the processes, if they were started here."""
         self._closed = True
-        while self._clients:
-            self._clients.pop().close()
+        for client in self._clients.pop(os.getpid(), []):
+            client.close()
         if self._launcher:
             self._launcher.stop()
 
@@ -114,7 +116,7 @@ class BaseStation(Driver):
             raise StationError("this station is closed: make a new BaseStation")
         watch = self._launcher.check if self._launcher else lambda: None
         try:
-            client = self._clients.pop()
+            client = self._clients[os.getpid()].pop()
         except IndexError:
             client = Client(self._address, self._keys, self._patience, watch)
         try:
@@ -123,6 +125,6 @@ class BaseStation(Driver):
                 self._started = True
             yield client
         except BaseException:
-            client.close()  # replies to its abandoned jobs go nowhere
+            client.close()  # the CCU then abandons its jobs
             raise
-        self._clients.append(client)
+        self._clients[os.getpid()].append(client)

@@ -113,7 +113,9 @@ class Client:
         self.greet()
         for ticket, job in self._open.items():
             if job.result is None:
-                job.outages.append(m.Event("ccu-lost", "the CCU was lost: submitted again"))
+                job.outages.append(
+                    m.Event("ccu-lost", "the link to the CCU broke: submitted again")
+                )
                 job.submit = replace(job.submit, faults=[])
                 if len(job.outages) < MAX_ATTEMPTS:
                     self._send(job.submit)

@@ -14,7 +14,7 @@ from vbl_bs.signal.algebra import Array, as_real
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.request import Reply, Request, prepare
-from vbl_bs.station.result import Estimate, stack
+from vbl_bs.station.result import Estimate, Memory, stack
 from vbl_bs.station.settings import Settings
 
 
@@ -68,9 +68,11 @@ class Driver(ABC):
             groups,
             covariances,
         )
+        parsed = Settings.parse(**settings)
+        parsed.check_faults(shape[0])
         done: list[Estimate] = []
         try:
-            done.extend(self.stream(frames, **settings))
+            done.extend(self._stream(frames, parsed))
         except StationError as error:
             error.finished = _in_axes(done, names) if done else None
             raise
@@ -81,8 +83,10 @@ class Driver(ABC):
 
     def stream(self, frames: Iterable[Frame], **settings: Any) -> Iterator[Estimate]:
         """Estimate frames in turn, holding only a few at a time. Settings are ``estimate``'s."""
-        parsed = Settings.parse(**settings)
-        return self._track(frames, parsed) if parsed.track else self._overlap(frames, parsed)
+        return self._stream(frames, Settings.parse(**settings))
+
+    def _stream(self, frames: Iterable[Frame], settings: Settings) -> Iterator[Estimate]:
+        return self._track(frames, settings) if settings.track else self._overlap(frames, settings)
 
     def _overlap(self, frames: Iterable[Frame], settings: Settings) -> Iterator[Estimate]:
         requests = (self._request(i, frame, settings, None) for i, frame in enumerate(frames))
@@ -91,19 +95,24 @@ class Driver(ABC):
 
     def _track(self, frames: Iterable[Frame], settings: Settings) -> Iterator[Estimate]:
         """Each frame waits for what the one before it learned."""
-        if not isinstance(settings.track, Estimate) and settings.track is not True:
-            raise InputError(f"track is {settings.track!r}: give True, False or an Estimate")
-        last = settings.track if isinstance(settings.track, Estimate) else None
+        last = settings.track.memory if isinstance(settings.track, Estimate) else None
+        if last is None and settings.track is not True:
+            raise InputError(
+                "track needs True, False, or an Estimate that was made with track=True"
+            )
         for index, frame in enumerate(frames):
             ((request, reply),) = self._solve(
                 [self._request(index, frame, settings, last)], settings
             )
-            last = request.conclude(reply)
-            yield last
+            estimate = request.conclude(reply)
+            last = estimate.memory
+            yield estimate
 
     def _request(
-        self, index: int, frame: Frame, settings: Settings, last: Estimate | None
+        self, index: int, frame: Frame, settings: Settings, last: Memory | None
     ) -> Request:
+        if not isinstance(frame, Frame):
+            raise InputError(f"a frame is a {type(frame).__name__}: give vbl_bs.Frame(R, Q, ...)")
         R, Q = _signal("R", frame.R), _signal("Q", frame.Q)
         if R.ndim not in (3, 4):
             raise InputError(f"a frame's R has shape {R.shape}: give (K, M, T) or (K, S, M, T)")
@@ -135,16 +144,14 @@ def _split(
 ) -> Iterator[Frame]:
     """The frames of R (F, K, S, M, T) and Q (F or 1, K or 1, S or 1, N, T)."""
 
-    def of_frame(name: str, value: ArrayLike | None, index: int) -> Array | None:
-        if value is None:
-            return None
-        array = ax.as_array(name, value, "biufcUS")
-        return array if array.size == 1 else ax.per_user(name, array, *R.shape[:2])[index]
+    def by_frame(name: str, array: Array) -> Sequence[Array]:
+        return [array] * len(R) if array.size == 1 else list(ax.per_user(name, array, *R.shape[:2]))
 
+    nothing = [None] * len(R)
+    noise = nothing if noise_var is None else by_frame("noise_var", ax.noise_variances(noise_var))
+    labels = nothing if groups is None else by_frame("groups", ax.labels(groups))
     covariances = None if covariances is None else ax.numeric("covariances", covariances)
-    for f in range(len(R)):
-        side = of_frame("noise_var", noise_var, f), of_frame("groups", groups, f)
-        yield Frame(R[f], Q[f % len(Q)], *side, covariances)
+    return (Frame(R[f], Q[f % len(Q)], noise[f], labels[f], covariances) for f in range(len(R)))
 
 
 def _in_axes(frames: list[Estimate], names: ax.Axes) -> Estimate:

@@ -36,6 +36,7 @@ class Launcher:
     """A supervisor process with a CCU and ``pus`` PUs, on loopback with throwaway keys."""
 
     def __init__(self, pus: int, patience: float, replace: bool, plugins: list[str]) -> None:
+        self._owner = os.getpid()
         keys = generate()
         self.keys = keys["client"]
         # The port listens before the CCU exists, and outlives each CCU: nobody has to retry.
@@ -43,7 +44,7 @@ class Launcher:
             listener.setblocking(False)
             self.host, self.port = listener.getsockname()
             self._process = _spawn(listener.fileno())
-            self.stop = weakref.finalize(self, _stop, self._process, os.getpid())
+            self.stop = weakref.finalize(self, _stop, self._process, self._owner)
             where = self.host, self.port, listener.fileno()
         path = [str(Path(entry).resolve()) for entry in sys.path]
         plan = Plan(pus, patience, replace, *where, keys["ccu"], keys["pu"], plugins, path)
@@ -53,7 +54,7 @@ class Launcher:
 
     def check(self) -> None:
         """Raise if the supervisor has gone, as nothing will then be restarted."""
-        if (status := self._process.poll()) is not None:
+        if os.getpid() == self._owner and (status := self._process.poll()) is not None:
             raise StationError(f"the station's launcher ended with status {status}: start anew")
 
 

@@ -71,7 +71,7 @@ class Pipeline:
         if 2 * (16 * entries + sensing.Phi.nbytes) > MAX_MESSAGE:
             raise InputError(
                 f"one frame and its pilots exceed the station's {MAX_MESSAGE >> 21} MiB: "
-                "split the users or subbands, or estimate in process"
+                "split the users or subbands, or estimate in process (--pus 0)"
             )
         if self._alone or request.job.centralized:
             return 1
@@ -103,6 +103,7 @@ class Pipeline:
                 spent = {event.pu for event in result.events if event.kind == "merge"}
                 result = _after(result, self._client.collect(self._submit(batch, spent)))
         if result.status == "done":
+            result.events += self._missed(batch[0].index, result)
             yield from zip(batch, _replies(result), strict=True)
         elif result.status == "refused":
             raise InputError(result.detail)
@@ -117,6 +118,18 @@ class Pipeline:
             failure = m.Event("frame-failed", result.detail or "the frame keeps losing its PUs")
             nothing: list[Answer] = [{} for _ in batch[0].job.clusters]
             yield batch[0], Reply(nothing, Tally(), [*result.events, failure], result.usage)
+
+    def _missed(self, frame: int, result: m.Result) -> list[m.Event]:
+        """Nobody should believe that a frame survived a fault which never struck."""
+        struck = {event.pu for event in result.events if event.kind == "pu-lost"}
+        working, rounds = {usage.pu for usage in result.usage}, result.tallies[0].rounds
+        missed = []
+        for f in (fault for fault in self._settings.faults if fault.frame == frame):
+            if f.pu not in (working if f.kind == "slow" and f.round <= rounds else struck):
+                why = f"the frame took {rounds} rounds" if f.pu in working else "it had no cluster"
+                detail = f"{f.kind}:{f.pu}@{f.round} did not strike PU {f.pu}, as {why}"
+                missed.append(m.Event("fault-missed", detail, pu=f.pu))
+        return missed
 
 
 def _replies(result: m.Result) -> Iterator[Reply]:
@@ -137,10 +150,10 @@ def _merge(request: Request, lost: list[int]) -> None:
         return
     labels = request.groups[[job.clusters[cluster][0] for cluster in kept]]
     orphans = [user for cluster in lost for user in job.clusters[cluster]]
+    request.groups = request.groups.copy()
     request.groups[orphans] = np.resize(labels, len(orphans))
     graph = job.graph and [[kept.index(j) for j in job.graph[i] if j in kept] for i in kept]
     request.job = replace(job, clusters=members_of(request.groups), graph=graph)
-    request.memory = [b""] * len(kept)
 
 
 def _after(attempt: m.Result, result: m.Result) -> m.Result:

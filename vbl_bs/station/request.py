@@ -17,10 +17,10 @@ from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.arrays import to_angles
-from vbl_bs.signal.axes import as_array, numeric, per_user
+from vbl_bs.signal.axes import labels, noise_variances, per_user
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.pilots import Pilots
-from vbl_bs.station.result import Estimate
+from vbl_bs.station.result import Estimate, Memory
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Event, Usage
 
@@ -48,8 +48,13 @@ class Request:
     Y: Array  # (K, S, M, T)
     noise_var: Array  # (K,)
     groups: Array  # (K,) labels
-    memory: list[bytes]  # (L,)
+    tracked: Memory
     shape: tuple[int, ...]  # of H_hat
+
+    @property
+    def memory(self) -> list[bytes]:
+        """(L,) what each cluster kept. One whose members have changed starts afresh."""
+        return [self.tracked.clusters.get(tuple(users), b"") for users in self.job.clusters]
 
     def conclude(self, reply: Reply) -> Estimate:
         """Put the clusters' answers together, and undo eq. 4 and the normalisation."""
@@ -83,8 +88,17 @@ class Request:
             events=[{"frame": self.index, **to_builtins(event)} for event in events],
             pus=reply.usage,
             trace=_traces(reply.answers),
-            memory=[bytes(answer.get("memory", b"")) for answer in reply.answers],
+            memory=self._remember(reply) if self.job.track else None,
         )
+
+    def _remember(self, reply: Reply) -> Memory:
+        """A cluster that was lost or merged keeps what it knew before this frame."""
+        known = dict(self.tracked.clusters)
+        for users, answer in zip(self.job.clusters, reply.answers, strict=True):
+            if "memory" in answer:
+                known[tuple(users)] = bytes(answer["memory"])
+        wanted = map(tuple, members_of(self.tracked.groups))
+        return self.tracked._replace(clusters={users: known.get(users, b"") for users in wanted})
 
     def _gather(self, reply: Reply, name: str) -> Array | None:
         """A field of the answers, in the order of the users. Lost users get zeros."""
@@ -123,13 +137,20 @@ def _traces(answers: list[Answer]) -> dict[str, Array]:
 
 
 def prepare(
-    index: int, frame: Frame, R: Array, pilots: Pilots, settings: Settings, last: Estimate | None
+    index: int, frame: Frame, R: Array, pilots: Pilots, settings: Settings, last: Memory | None
 ) -> Request:
-    """``R`` is the frame's, checked, as (K, S, M, T). ``last`` is the estimate to track from."""
-    Y = to_angles(R if pilots.is_real else R.astype(complex, copy=False))
+    """``R`` is the frame's, checked, as (K, S, M, T). ``last`` is what is tracked so far."""
+    Y = to_angles(R.astype(R.dtype if pilots.is_real else complex))  # a copy: R may be reused
     shape = (*np.shape(frame.R)[:-1], pilots.Q.shape[-2])
     noise_var = None if settings.learn_noise else _noise(frame, len(R))
-    groups = _labels(frame, len(R), settings) if last is None else _tracked_labels(last, shape)
+    groups = _labels(frame, len(R), settings)
+    if last and last.shape != (*Y.shape[:3], pilots.sensing.rows):
+        raise InputError(
+            "the estimate to track from has other users, antennas or subbands than this frame: "
+            "start afresh with track=True"
+        )
+    if last and (groups is None or settings.grouping == "random"):
+        groups = last.groups.copy()
     noise_known = noise_var is not None
     if noise_var is None or groups is None:
         from vbl_bs.station.blind import fill_in  # it imports much that few runs need
@@ -159,7 +180,8 @@ def prepare(
         track=bool(settings.track),
         trace=settings.trace,
     )
-    memory = last.memory if last else [b""] * len(clusters)
+    kept = last.clusters if last else {}
+    memory = Memory(groups, (*Y.shape[:3], pilots.sensing.rows), kept)
     return Request(index, job, pilots, Y, noise_var, groups, memory, shape)
 
 
@@ -174,13 +196,7 @@ def members_of(groups: Array) -> list[list[int]]:
 def _noise(frame: Frame, users: int) -> Array | None:
     if frame.noise_var is None:
         return None
-    noise_var = per_user("noise_var", numeric("noise_var", frame.noise_var), 1, users)[0]
-    if (wrong := (noise_var.real < 0) | (noise_var.imag != 0)).any():
-        raise InputError(
-            f"noise_var is {noise_var[wrong][0]:g}: give the variance of one complex sample, "
-            "which is real and not negative, and not in dB"
-        )
-    return np.array(noise_var.real)
+    return np.array(per_user("noise_var", noise_variances(frame.noise_var), 1, users)[0])
 
 
 def _labels(frame: Frame, users: int, settings: Settings) -> Array | None:
@@ -190,22 +206,10 @@ def _labels(frame: Frame, users: int, settings: Settings) -> Array | None:
         return np.arange(users) % (settings.clusters or min(users, 4))
     if frame.groups is None or settings.grouping == "learned":
         return None
-    groups = as_array("groups", frame.groups, "biufUS")
-    if groups.dtype.kind == "f":
-        numeric("groups", groups)
+    groups = labels(frame.groups)
     if groups.size == 1 < users:
         raise InputError(
             f"groups is one value, but there are {users} users: give a label for each, "
             "or leave it out and set clusters to the number to form"
         )
     return np.array(per_user("groups", groups, 1, users)[0])
-
-
-def _tracked_labels(last: Estimate, shape: tuple[int, ...]) -> Array:
-    groups: Array = np.atleast_2d(last.groups)[-1]
-    if last.H_hat.size * shape[0] != np.prod(shape) * last.groups.size or len(groups) != shape[0]:
-        raise InputError(
-            "the estimate to track from has other users, antennas or subbands than this frame: "
-            "start afresh with track=True"
-        )
-    return groups

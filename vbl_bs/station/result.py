@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,15 @@ from vbl_bs.signal.algebra import Array
 from vbl_bs.wire.messages import Usage
 
 _STACKED = ("H_hat", "error_var", "noise_var", "groups", "estimated", "support")
-_BYTES = ("message_bytes", "broadcast_bytes", "observation_bytes", "pilot_bytes")
+BYTE_COUNTS = ("observation_bytes", "pilot_bytes", "message_bytes", "broadcast_bytes")
+
+
+class Memory(NamedTuple):
+    """What tracking carries from a frame to the next."""
+
+    groups: Array  # (K,) the labels, whatever a failure did to them in one frame
+    shape: tuple[int, ...]  # of X
+    clusters: dict[tuple[int, ...], bytes]  # by their users
 
 
 @dataclass
@@ -35,14 +43,14 @@ class Estimate:
     events: list[dict[str, Any]] = field(default_factory=list)
     pus: list[Usage] = field(default_factory=list)  # empty in process
     trace: dict[str, Array] = field(default_factory=dict)  # (rounds, L, ...), of the last frame
-    memory: list[bytes] = field(default_factory=list, repr=False)  # for track=
+    memory: Memory | None = field(default=None, repr=False)  # for track=
 
 
 def stack(frames: Sequence[Estimate]) -> Estimate:
     """One ``Estimate`` for several frames."""
     last = frames[-1]
     fields: dict[str, Any] = {name: _stack([getattr(f, name) for f in frames]) for name in _STACKED}
-    fields |= {name: sum(getattr(f, name) for f in frames) for name in _BYTES}
+    fields |= {name: sum(getattr(f, name) for f in frames) for name in BYTE_COUNTS}
     return Estimate(
         **fields,
         rounds=np.array([frame.rounds for frame in frames]),
@@ -68,8 +76,9 @@ def total_usage(usages: Iterable[Usage]) -> list[Usage]:
 
 
 def _stack(arrays: list[Array | None]) -> Array | None:
-    """A frame that failed has no array, and gets zeros."""
+    """A frame that failed has no array, and gets NaN or False."""
     model = next((array for array in arrays if array is not None), None)
     if model is None:
         return None
-    return np.stack([np.zeros_like(model) if array is None else array for array in arrays])
+    blank = np.full_like(model, np.nan if model.dtype.kind == "f" else 0)
+    return np.stack([blank if array is None else array for array in arrays])

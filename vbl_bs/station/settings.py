@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
-from vbl_bs.estimators.job import Bits, Index, Positive, Rate
+from vbl_bs.estimators.job import Bits, Index, Option, Positive, Rate
 from vbl_bs.estimators.node import Node, Options
 from vbl_bs.validation import validated
 from vbl_bs.wire.messages import Fault, Policy
@@ -63,6 +63,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         given = {key: keywords[key] for key in keywords.keys() & theirs - own}
         values = {key: keywords[key] for key in keywords.keys() & own}
         values["options"] = validated(given, node.Options, f"{algorithm} setting")
+        for key, value in asdict(values["options"]).items():
+            if not isinstance(value, Option):  # nothing else can reach a PU
+                raise InputError(f"{algorithm}'s option {key} must be a number, text or None")
         faults = values.get("faults") or ()
         values["faults"] = [
             parse_fault(f) for f in ([faults] if isinstance(faults, str) else faults)
@@ -75,6 +78,11 @@ class Settings(Struct, frozen=True, kw_only=True):
                 f"{algorithm} cannot track: use {registry.DEFAULT}, or leave track off"
             )
         return settings
+
+    def check_faults(self, frames: int) -> None:
+        """Refuse a fault in a frame that will never come."""
+        if late := [fault.frame for fault in self.faults if fault.frame >= frames]:
+            raise InputError(f"a fault names frame {late[0]}: use 0 to {frames - 1}")
 
     def as_record(self) -> dict[str, Any]:
         """The settings as plain values, to store beside a result."""

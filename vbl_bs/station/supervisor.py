@@ -27,6 +27,7 @@ from vbl_bs.station.launcher import Plan
 from vbl_bs.wire.sockets import Address
 
 RESTART_INTERVAL = 0.05  # seconds: a process that dies at once must not spin the machine
+FROZEN = 1.5  # seconds between looks for frozen processes
 _PR_SET_PDEATHSIG = 1
 
 
@@ -39,21 +40,40 @@ def main() -> None:
     registry.lookup(registry.DEFAULT)
     gc.freeze()  # the children's collectors then leave the shared pages alone
 
-    roles = [partial(_ccu, plan), *(partial(_pu, plan, number) for number in range(plan.pus))]
+    _supervise(plan)
+    os._exit(0)
+
+
+def _supervise(plan: Plan) -> None:
+    ccu = partial(_ccu, plan)
+    roles = [ccu, *(partial(_pu, plan, number) for number in range(plan.pus))]
     children = {_start(role): (role, time.monotonic()) for role in roles}
-    while sys.stdin not in (ended := wait([sys.stdin, *(c.sentinel for c in children)])):  # type: ignore[list-item]
+    owner, blocked = sys.stdin.fileno(), set[BaseProcess]()
+    while owner not in (ended := wait([owner, *(c.sentinel for c in children)], FROZEN)):
         for child in [child for child in children if child.sentinel in ended]:
             role, born = children.pop(child)
             child.join()
             child.close()
-            if plan.replace or role is roles[0]:
+            if plan.replace or role is ccu:
                 time.sleep(max(0, born + RESTART_INTERVAL - time.monotonic()))
                 children[_start(role)] = role, time.monotonic()
+        # A frozen PU is left to wake and rejoin, unless nothing can go on without it.
+        pus = {child for child, (role, _) in children.items() if role is not ccu}
+        frozen = set(filter(_is_frozen, children))
+        earlier, blocked = blocked, frozen if plan.replace and pus <= frozen else frozen - pus
+        for child in earlier & blocked:
+            child.kill()
     for child in children:
         child.kill()  # they hold nothing worth saving, and a frozen one hears no other signal
     for child in children:
         child.join()
-    os._exit(0)
+
+
+def _is_frozen(child: BaseProcess) -> bool:
+    if sys.platform != "linux" or child.pid is None or not child.is_alive():
+        return False
+    state = os.waitid(os.P_PID, child.pid, os.WSTOPPED | os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    return state is not None and state.si_code == os.CLD_STOPPED
 
 
 def _start(role: Callable[[], object]) -> BaseProcess:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 import zmq
+from zmq.utils.z85 import Z85CHARS
 
 from vbl_bs.errors import InputError
 
@@ -18,8 +19,9 @@ class Keys(msgspec.Struct, frozen=True):
     public: dict[str, str]
 
     def __post_init__(self) -> None:
-        if {len(self.secret), *(len(self.public.get(role, "")) for role in ROLES)} != {40}:
-            raise ValueError("a key is missing or cut short")
+        for key in (self.secret, *(self.public.get(role, "") for role in ROLES)):
+            if len(key) != 40 or not set(key.encode()) <= set(Z85CHARS):
+                raise ValueError("a key is missing or damaged")
 
     def __repr__(self) -> str:
         return f"Keys({self.role!r})"  # the secret stays out of logs and tracebacks

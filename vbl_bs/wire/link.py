@@ -31,6 +31,7 @@ class Link:
         self.address = address
         self.dropped = 0
         self._keys = keys
+        self._answered = False
         self._context = zmq.Context()
         self._poller = zmq.Poller()
         self._monitors: list[Socket] = []
@@ -60,6 +61,7 @@ class Link:
             parts: list[bytes] = socket.recv_multipart()
             if socket in self._monitors:
                 raise self._failure(int.from_bytes(parts[0][:2], "little"))
+            self._answered = True
             if socket is not self._control and parts[0] != self.id:
                 return parts[0]
             try:
@@ -78,4 +80,8 @@ class Link:
                 f"the CCU at {self.address} refused this {self._keys.role} key: "
                 "use the keys that were made with the CCU's"
             )
-        return LinkLost()
+        if self._answered:
+            return LinkLost("the connection broke")
+        return LinkLost(
+            "the CCU hung up without a word: check that these keys were made with its own"
+        )

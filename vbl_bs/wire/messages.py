@@ -137,7 +137,7 @@ class Bundle(Message):
 
 
 class Progress(Message):
-    """PU to CCU, published: a round of the log is replayed."""
+    """PU to CCU, published: the seat has arrived, or a round of its log is replayed."""
 
     seat: int
     seconds: Seconds = 0.0
@@ -157,6 +157,10 @@ class Raised(Message):
     seat: int
     detail: str
     bad_input: bool = False
+
+
+class Working(Message):
+    """CCU to a client with open jobs. If it cannot be sent, they are abandoned."""
 
 
 class Result(Message):
