@@ -70,7 +70,7 @@ class Cavity:
         """Each sweep gives all rows one variance, for which C is diagonal on the principal axes."""
         samples = self.samples
         sensing = samples.sensing.of_users(users)
-        squares, eigenvalues = sensing.derived(_squares)
+        squares, eigenvalues = sensing.derived(squared)
         Y, noise = samples.Y[users], samples.noise[users, None, None, None]
         m, g, r, tau = (
             self.m[users],
@@ -149,7 +149,7 @@ class Cavity:
             self.samples.refine(users, fitted, m.shape[2] * h.sum(axis=(1, 2)))
 
 
-def _squares(sensing: Sensing) -> tuple[Sensing, Array]:
+def squared(sensing: Sensing) -> tuple[Sensing, Array]:
     """|Phi|^2 entry by entry, and its row sums: the eigenvalues of Phi Phi^H, (U, P, 1, R)."""
     squares = abs2(sensing.Phi)
     return Sensing(squares), squares.sum(axis=-1)[:, :, None]

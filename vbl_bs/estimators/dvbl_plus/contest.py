@@ -1,7 +1,8 @@
 """Which model explains a cluster: the tree on the grid, or a spectrum off it.
 
 The tree is quick, and stands unopposed if it settles on rows that are unrelated to their
-neighbours. Otherwise the spectrum is fitted too, and the two are weighed by their evidence.
+neighbours. Otherwise it gets a rival, the spectrum mixed with a flat prior, and all are weighed by
+their evidence.
 """
 
 from collections import defaultdict
@@ -10,15 +11,16 @@ import numpy as np
 from scipy.special import expit
 
 from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
+from vbl_bs.estimators.dvbl_plus.fit import Fit, flat_fit, mix
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
-from vbl_bs.estimators.dvbl_plus.spectrum import Fit, Spectrum
+from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
 from vbl_bs.signal.algebra import Array, abs2
 
 _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
 _DOUBT = 0.3  # nats: the error of the evidence, over the root of the number of samples
-_DECISIVE = 0.99  # the spectrum's share
+_DECISIVE = 0.99  # the rival's share
 _FAIR_TRIAL = 6  # exact rounds
 _BATCH_ENTRIES = 2**20
 
@@ -32,7 +34,8 @@ class Contest:
         self.on_grid = np.ones(len(self.problem.sizes), bool)
         self.rivals: dict[int, Fit] = {}
         self.shares: dict[int, float] = {}  # each rival's weight in the estimate
-        self.past: dict[int, Array] = {}  # profiles from the frame before
+        self.profiles: dict[int, Array] = {}  # the last frame's, until this one's are fitted
+        self._doubt = _DOUBT * np.sqrt(self.problem.sizes * self.samples.count)
 
     def challenge(self, running: Array, stuck: Array) -> None:
         """Fit a rival for each ``running`` cluster that is ``stuck``, or may be off the grid."""
@@ -53,16 +56,18 @@ class Contest:
             return
         problem, progress = self.problem, self.progress
         own = self.tree.log_evidence() + problem.cluster_sum(self.cavity.log_evidence)
-        doubt = _DOUBT * np.sqrt(problem.sizes * self.samples.count)
         tried = problem.cluster_sum(self.cavity.exact_rounds) >= _FAIR_TRIAL * problem.sizes
         off_grid = self._alike() > np.where(tried, _ALIKE, _PLAINLY_ALIKE)
         converging = problem.cluster_sum(progress.load()) < 0.4 * problem.sizes
         for b in contested:
             if np.isfinite(own[b]):
-                self.shares[b] = expit((self.rivals[b].log_evidence - own[b]) / doubt[b])
+                self.shares[b] = self._share(b, own[b], self.rivals[b])
                 hopeless = progress.steady[b] or (off_grid[b] and not converging[b])
                 if hopeless and self.shares[b] > _DECISIVE:
                     self.shares[b], self.on_grid[b] = 1.0, False
+
+    def _share(self, cluster: int, log_evidence: float, rival: Fit) -> float:
+        return float(expit((rival.log_evidence - log_evidence) / self._doubt[cluster]))
 
     def _alike(self) -> Array:
         problem, cavity = self.problem, self.cavity
@@ -78,20 +83,23 @@ class Contest:
         for b in clusters:
             noise = 0 if samples.learns_noise else samples.noise[problem.members[b]].min()
             real = np.float32 if pilots < SINGLE_CONDITION * noise else np.float64
-            kinds[problem.sizes[b], real, b in self.past].append(b)
+            kinds[problem.sizes[b], real, b in self.profiles].append(b)
         for (size, real, _), kind in kinds.items():
             count = 1 + _BATCH_ENTRIES // (
                 size * sets * (columns * samples.sensing.rows + pilots**2)
             )
             for first in range(0, len(kind), count):
-                self.rivals.update(self._spectrum(kind[first : first + count], real).fit())
+                for b, fit, profiles in self._spectrum(kind[first : first + count], real).fit():
+                    flat = flat_fit(samples, problem.members[b])
+                    self.rivals[b] = mix(flat, fit, self._share(b, flat.log_evidence, fit))
+                    self.profiles[b] = profiles
 
     def _spectrum(self, clusters: list[int], real: type) -> Spectrum:
         chosen = np.zeros_like(self.on_grid)
         chosen[clusters] = True
         users = self.problem.to_users(chosen)
         common = expit(self.tree.prior_odds[clusters])
-        pasts = [self.past[b] for b in clusters if b in self.past]
+        pasts = [self.profiles[b] for b in clusters if b in self.profiles]
         past = np.concatenate(pasts) if pasts else None
         spectrum = Spectrum(np.array(clusters), self.samples.select(users), real, common, past)
         if past is None:

@@ -26,7 +26,7 @@ def remember(contest: Contest, cluster: int) -> bytes:
         past = np.maximum(_FADE * np.log(tree.up.user_fit[users]), -_SURE).astype(np.float16)
         variances = levels @ tree.belief[users]
     if cluster in contest.rivals:
-        profile = contest.rivals[cluster].profile.astype(np.float32)
+        profile = contest.profiles[cluster].astype(np.float32)
     return pack(levels, past, variances, profile)
 
 
@@ -40,7 +40,7 @@ def recall(contest: Contest) -> None:
             continue
         levels, past, variances, profile = unpack(memory)
         if profile.shape == (problem.sizes[cluster], columns * rows):
-            contest.past[cluster] = profile
+            contest.profiles[cluster] = profile
         if (
             past.shape == tree.past[users].shape
             and (kept := _resume(contest, users, variances)).any()

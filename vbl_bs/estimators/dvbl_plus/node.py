@@ -8,6 +8,7 @@ from vbl_bs.estimators import node
 from vbl_bs.estimators.dvbl_plus import memory
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.dvbl_plus.contest import Contest
+from vbl_bs.estimators.dvbl_plus.fit import Fit, mix
 from vbl_bs.estimators.dvbl_plus.guard import guard
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
 from vbl_bs.estimators.dvbl_plus.progress import Progress
@@ -71,14 +72,14 @@ class DvblPlus(Node):
         self.listener.absorb(inbox)  # M2
 
     def result(self) -> Outcome:
-        """The tree's estimate, mixed with the spectrum's by their evidence."""
+        """The tree's estimate, mixed with its rival's by their evidence."""
         problem, contest = self.problem, self.contest
         X = self.progress.x.astype(problem.Y.dtype)
         error_var, noise = self.progress.error_var.astype(float), self.samples.thermal.astype(float)
         for cluster, share in contest.shares.items():
-            users, fit = problem.members[cluster], contest.rivals[cluster]
-            for own, rival in ((X, fit.X), (error_var, fit.error_var), (noise, fit.noise)):
-                own[users] = share * rival + (1 - share) * own[users]
+            users = problem.members[cluster]
+            own = Fit(X[users], error_var[users], noise[users], 0)
+            X[users], error_var[users], noise[users], _ = mix(own, contest.rivals[cluster], share)
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),

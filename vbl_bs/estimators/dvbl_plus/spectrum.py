@@ -5,7 +5,6 @@ antennas to their principal beams.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
@@ -13,6 +12,7 @@ from scipy import fft
 from vbl_bs.estimators.dvbl_plus import angles
 from vbl_bs.estimators.dvbl_plus.batch import Batch
 from vbl_bs.estimators.dvbl_plus.factors import Factors
+from vbl_bs.estimators.dvbl_plus.fit import Fit
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
 from vbl_bs.signal.algebra import Array, abs2, hermitian
@@ -23,16 +23,6 @@ _SETTLED = 0.05  # nats of evidence that a pass gains, for each sample
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
 _SPLIT_ENTRIES = 2**26  # the most that users' own factorisations may hold
 _FIRST_WEIGHT = 0.15  # what the tree's energies count for, in columns
-
-
-class Fit(NamedTuple):
-    """One cluster's estimate."""
-
-    X: Array  # (users, P, C, N)
-    error_var: Array  # (users,)
-    noise: Array  # (users,)
-    profile: Array  # (users, D) for the next frame
-    log_evidence: float
 
 
 class Spectrum(Batch):
@@ -51,7 +41,8 @@ class Spectrum(Batch):
         self.turns_subbands = has_delays and sets == 1  # or else the solver must do it
         by_subband = self._by_subband(samples.Y.astype(self.dtype))
         covariance = (by_subband @ hermitian(by_subband)).sum(axis=1, keepdims=True)
-        self.beams = np.linalg.eigh(covariance).eigenvectors
+        powers, self.beams = np.linalg.eigh(covariance)
+        self.beam_cost = _rotation_cost(powers[:, 0], by_subband[0, :, 0].size, samples)
         self.Y = self._turn(samples.Y)
         sensing = samples.sensing.derived(angles.oversampled)
         self.solver = Solver(sensing, self.Y, has_delays and sets > 1)
@@ -70,8 +61,8 @@ class Spectrum(Batch):
         ratio = energy.reshape(*profile.shape[:2], 1, 1, -1) / profile
         self.factors.update(_FIRST_WEIGHT * ratio, np.full_like(profile, _FIRST_WEIGHT))
 
-    def fit(self) -> Iterator[tuple[int, Fit]]:
-        """Each cluster's number and estimate, as it settles."""
+    def fit(self) -> Iterator[tuple[int, Fit, Array]]:
+        """Each cluster's number, estimate and users' profiles (users, D), as it settles."""
         waiting = [self]
         while waiting:
             batch = waiting.pop()
@@ -98,7 +89,10 @@ class Spectrum(Batch):
         cost = self.factors.review(weight * determined**2)
         log_det, divergence = solver.compare(determined)
         misfit = np.vecdot(self.Y, solver.z).real.sum(axis=(1, 2))
-        evidence = self._sum(samples.log_rest(slice(None)) - weight * (misfit + log_det)) - cost
+        evidence = (
+            self._sum(samples.log_rest(slice(None)) - weight * (misfit + log_det + self.beam_cost))
+            - cost
+        )
         gain = abs(evidence - self.log_evidence) / (self.size * samples.count)
         self.log_evidence = evidence
         if samples.adapts:
@@ -113,7 +107,7 @@ class Spectrum(Batch):
         unlike = may_part & (self._sum(divergence) > _UNLIKE * self.size)
         return ((gain < _SETTLED) | last) & ~unlike, unlike
 
-    def _finish(self) -> Iterator[tuple[int, Fit]]:
+    def _finish(self) -> Iterator[tuple[int, Fit, Array]]:
         samples, solver, g = self.samples, self.solver, self.g
         solver.weigh(g, samples.noise)
         solver.converge(self.Y, g, samples.noise)
@@ -123,8 +117,8 @@ class Spectrum(Batch):
         profiles = self.factors.profile.mean(axis=(2, 3))
         for b, cluster in enumerate(self.clusters.tolist()):
             users = slice(b * self.size, (b + 1) * self.size)
-            parts = X[users], error_var[users], samples.thermal[users], profiles[b]
-            yield cluster, Fit(*parts, float(self.log_evidence[b]))
+            parts = X[users], error_var[users], samples.thermal[users]
+            yield cluster, Fit(*parts, float(self.log_evidence[b])), profiles[b]
 
     @property
     def g(self) -> Array:
@@ -151,3 +145,14 @@ class Spectrum(Batch):
         turned = self.beams @ self._by_subband(x)
         turned = fft.ifft(turned, axis=1, norm="ortho") if self.turns_subbands else turned
         return np.reshape(turned, x.shape)
+
+
+def _rotation_cost(powers: Array, count: int, samples: Samples) -> Array:
+    """(K,) the log-evidence spent on fitting beams, with ``powers`` (K, M), to ``count`` samples.
+
+    From Minka, "Automatic Choice of Dimensionality for PCA".
+    """
+    powers = np.maximum(powers, 0) + count * samples.noise[:, None] / 2
+    ratio = powers[:, :, None] / powers[:, None]
+    cost: Array = np.log1p(count * (ratio + 1 / ratio - 2)).sum(axis=(1, 2)) / 2
+    return cost

@@ -18,7 +18,8 @@ _LEVELS = np.array([4e-5, 0.04, 0.4], np.float32)  # at first, over the share of
 _OFF = np.array([1, 0, 0], np.float32)
 _ON = np.array([0, 0.36, 0.64], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
-_PARAMETER_COST = 7.0  # nats: half a nat for each of the 14 numbers that a cluster learns
+_PARAMETERS = 14  # that a cluster learns
+_PRIOR_SAMPLES = 50  # that their starting values are worth
 
 
 class Upward(NamedTuple):
@@ -42,8 +43,9 @@ class Tree:
         rate = min(0.2 * sensing.pilots / sensing.rows, 0.3)  # about what the pilots can resolve
         self._cluster_start = np.stack([_mix(rate), _mix(0.99)])
         self._user_start = 0.98 * np.eye(len(_LEVELS), dtype=np.float32) + 0.02 * _mix(0.5)
+        self._levels_start = _LEVELS / rate
 
-        self.levels = (_LEVELS / rate)[None].repeat(count, 0)  # (B, J), for unit channel power
+        self.levels = self._levels_start[None].repeat(count, 0)  # (B, J), for unit channel power
         self.common_rate = np.full((count, 1), rate, np.float32)
         self.cluster_given_common = self._cluster_start[None].repeat(count, 0)  # (B, 2, J)
         self.user_given_cluster = self._user_start[None].repeat(count, 0)  # (B, J, J)
@@ -114,7 +116,8 @@ class Tree:
         energy = self.cavity.energy * scale
         explained = np.vecdot(self._weighted * self._gains, energy[:, :, None]).sum(axis=1)
         determined = self._weighted.sum(axis=(1, 3))
-        new = (problem.cluster_sum(explained) + old / 2) / (problem.cluster_sum(determined) + 0.5)
+        prior = np.minimum(old, 2 * self._levels_start)  # one row's worth, against running away
+        new = (problem.cluster_sum(explained) + prior) / (problem.cluster_sum(determined) + 1)
 
         expected = self.cavity.predicted * scale + problem.to_users(old)[:, :1, None]
         weights = self.belief[:, :1] / expected / expected
@@ -123,14 +126,16 @@ class Tree:
         echo = 1 + sensing.rows / sensing.pilots  # a floor under all rows also raises their tau
         chance = (echo / (information * self.columns)) ** 0.5  # an excess within it is no evidence
         new[:, 0] = np.maximum(old[:, 0] + (excess / information - chance) / echo, old[:, 0] / 10)
-        self.levels = np.minimum(np.maximum(new, 1e-14), 100 * sensing.rows)
+        self.levels = np.minimum(np.maximum(new, 1e-14), 2 * sensing.rows)
 
     def log_evidence(self) -> Array:
         """(B,) ln p(r), given what was heard and earlier frames, less the parameters' cost."""
         total = self._log_partition(self.up)
         if self.past is not None:
             total -= self._log_partition(self._upward(self.past.copy()))
-        return total - _PARAMETER_COST
+        samples = self.problem.sizes * self.samples.weight * self.samples.count
+        total -= _PARAMETERS / 2 * np.log1p(samples / _PRIOR_SAMPLES)  # Schwarz's criterion
+        return total
 
     def _log_partition(self, up: Upward) -> Array:
         prior = expit(self.prior_odds.astype(float))
