@@ -149,7 +149,7 @@ def _merge(request: Request, lost: list[int]) -> None:
     if not kept:
         return
     labels = request.groups[[job.clusters[cluster][0] for cluster in kept]]
-    orphans = [user for cluster in lost for user in job.clusters[cluster]]
+    orphans = [user for cluster in sorted(lost) for user in job.clusters[cluster]]
     request.groups = request.groups.copy()
     request.groups[orphans] = np.resize(labels, len(orphans))
     graph = job.graph and [[kept.index(j) for j in job.graph[i] if j in kept] for i in kept]
