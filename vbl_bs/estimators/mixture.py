@@ -74,7 +74,8 @@ class MixtureNode(Node):
         if not self.rounds or not problem.cells:
             return problem.Y[users]
         deviation = np.sqrt(problem.noise[users] / (1 if problem.job.is_real else 2))
-        fitted = as_real(problem.sensing.of_users(users).forward(self.mu[users]))
+        mu = self.mu[users].astype(np.float32 if problem.job.is_real else np.complex64)
+        fitted = as_real(problem.sensing.of_users(users).forward(mu))  # finer than any cell
         lower, upper = (edges[users] for edges in problem.cells)
         Y = truncated_mean(fitted, deviation[:, None, None, None], lower, upper)
         Y[problem.scale[users] == 0] = 0  # a user that received nothing has no cells
