@@ -93,7 +93,7 @@ def truncated_moments(lower: Array, upper: Array) -> tuple[Array, Array, Array]:
     from scipy.special import log_ndtr
 
     side = np.where(lower > -upper, -1.0, 1.0)  # mirror each cell to the left, where ndtr is exact
-    near = np.maximum(np.minimum(upper, -lower), -1e3)
+    near = np.clip(np.minimum(upper, -lower), -1e3, 1e3)
     far = np.clip(np.minimum(lower, -upper), -2e3, near - 1e-6)
     log_far, log_near = log_ndtr(far), log_ndtr(near)
     log_mass = log_near + np.log(-np.expm1(log_far - log_near))

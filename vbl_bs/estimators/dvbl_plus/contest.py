@@ -1,7 +1,7 @@
 """Which model explains a cluster: the tree on the grid, or a spectrum off it.
 
 The tree is quick, and stands unopposed if it settles on rows that are unrelated to their
-neighbours. Otherwise it gets a rival, the spectrum mixed with a flat prior, and all are weighed by
+neighbours. Otherwise it gets a rival, the spectrum mixed with plain models, and all are weighed by
 their evidence.
 """
 
@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
-from vbl_bs.estimators.dvbl_plus.fit import Fit, flat_fit, mix
+from vbl_bs.estimators.dvbl_plus.fit import Fit, flat_fit, mix, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
 from vbl_bs.estimators.dvbl_plus.tree import Tree
@@ -22,6 +22,7 @@ _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
 _DOUBT = 0.3  # nats: the error of the evidence, over the root of the number of samples
 _DECISIVE = 0.99  # the rival's share
 _FAIR_TRIAL = 6  # exact rounds
+_FEW_PILOTS = 12  # too few for the tree's cavities to be Gaussian
 _BATCH_ENTRIES = 2**20
 
 
@@ -90,9 +91,18 @@ class Contest:
             )
             for first in range(0, len(kind), count):
                 for b, fit, profiles in self._spectrum(kind[first : first + count], real).fit():
-                    flat = flat_fit(samples, problem.members[b])
-                    self.rivals[b] = mix(flat, fit, self._share(b, flat.log_evidence, fit))
-                    self.profiles[b] = profiles
+                    self.rivals[b], self.profiles[b] = self._with_plain_fits(b, fit), profiles
+
+    def _with_plain_fits(self, cluster: int, fit: Fit) -> Fit:
+        samples, users = self.samples, self.problem.members[cluster]
+        plains = [flat_fit(samples, users)]
+        if samples.sensing.pilots <= _FEW_PILOTS:
+            plains.append(sbl_fit(samples, users, pooled=False))
+            if self.problem.sizes[cluster] > 1:
+                plains.append(sbl_fit(samples, users, pooled=True))
+        for plain in plains:
+            fit = mix(fit, plain, self._share(cluster, fit.log_evidence, plain))
+        return fit
 
     def _spectrum(self, clusters: list[int], real: type) -> Spectrum:
         chosen = np.zeros_like(self.on_grid)

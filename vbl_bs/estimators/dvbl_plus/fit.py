@@ -1,12 +1,15 @@
-"""One cluster's estimate under one model, and the average of two by their evidence."""
+"""One cluster's estimate with its evidence, and the plain models that the others must beat."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from vbl_bs.estimators.dvbl_plus.cavity import squared
+from vbl_bs.estimators.dvbl_plus.cavity import UNSEEN, squared
 from vbl_bs.estimators.dvbl_plus.samples import Samples
-from vbl_bs.signal.algebra import Array, abs2
+from vbl_bs.estimators.posterior import evidence, marginal
+from vbl_bs.signal.algebra import Array, abs2, user_power
+
+_SBL_ROUNDS = 100
 
 
 class Fit(NamedTuple):
@@ -27,7 +30,7 @@ def mix(own: Fit, rival: Fit, share: float) -> Fit:
 
 
 def flat_fit(samples: Samples, users: slice) -> Fit:
-    """LMMSE with one variance for all rows: the model to beat, as it has nothing to learn."""
+    """LMMSE with one variance for all rows, which has nothing to learn."""
     sensing, Y = samples.sensing.of_users(users), samples.Y[users]
     power = samples.power[users, None, None, None]
     noise = samples.noise[users, None, None, None]
@@ -40,3 +43,30 @@ def flat_fit(samples: Samples, users: slice) -> Fit:
         samples.thermal[users].copy(),
         samples.log_rest(users).sum() - samples.weight * misfit,
     )
+
+
+def sbl_fit(samples: Samples, users: slice, pooled: bool) -> Fit:
+    """SBL by MacKay's update, for each user or ``pooled``. Naming one of N rows costs ln N."""
+    sensing, Y, noise = samples.sensing.of_users(users), samples.Y[users], samples.noise[users]
+    g = samples.power[users, None] * np.ones(sensing.rows)
+    for _ in range(_SBL_ROUNDS):
+        s, q = evidence(sensing, g, noise, Y)
+        explained, determined = g * abs2(q).mean(axis=(1, 2)), g * (s.mean(axis=1) + UNSEEN)
+        if pooled:
+            explained, determined = explained.mean(axis=0), determined.mean(axis=0)
+        g = np.maximum(g * explained / determined, 1e-20)
+    X, log_likelihood = gaussian_fit(samples, users, g)
+    determined = np.minimum(determined, 1)
+    error_var = np.mean(np.maximum(g * (1 - determined), noise[:, None] * determined), axis=1)
+    cost = np.minimum(1.5 * determined, 1).sum() * np.log(sensing.rows)
+    return Fit(X, error_var, samples.thermal[users].copy(), log_likelihood.sum() - cost)
+
+
+def gaussian_fit(samples: Samples, users: slice, g: Array) -> tuple[Array, Array]:
+    """The posterior mean for row variances g (users, N), and each user's log-likelihood."""
+    sensing, Y, noise = samples.sensing.of_users(users), samples.Y[users], samples.noise[users]
+    _, q, log_det = marginal(sensing, g, noise, Y)
+    X = g[:, None, None] * q
+    misfit = user_power(Y - sensing.forward(X)) * Y[0].size / noise
+    misfit += np.vecdot(q, X).real.sum(axis=(1, 2)) + Y.shape[2] * log_det.sum(axis=1)
+    return X, samples.log_rest(users) - samples.weight * misfit

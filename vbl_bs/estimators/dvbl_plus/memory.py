@@ -8,9 +8,9 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.angles import fine_grid
 from vbl_bs.estimators.dvbl_plus.contest import Contest
+from vbl_bs.estimators.dvbl_plus.fit import gaussian_fit
 from vbl_bs.estimators.payloads import pack, unpack
-from vbl_bs.estimators.posterior import marginal
-from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.algebra import Array
 
 _FADE = 0.9  # of the log-likelihoods, in each frame
 _SURE = 12.0  # nats: the most that the past holds against a level, so that a row can still change
@@ -51,20 +51,12 @@ def recall(contest: Contest) -> None:
 def _resume(contest: Contest, users: slice, variances: Array) -> Array:
     """Start E1 from the remembered variances, for those whom they explain better than flat ones."""
     cavity, samples = contest.cavity, contest.samples
-    sensing, Y, noise = samples.sensing.of_users(users), samples.Y[users], samples.noise[users]
-
-    def log_likelihood(g: Array) -> Array:
-        _, q, log_det = marginal(sensing, g, noise, Y)
-        x = g[:, None, None] * q
-        misfit = user_power(Y - sensing.forward(x)) * Y[0].size / noise
-        misfit += np.vecdot(q, x).real.sum(axis=(1, 2))
-        fit: Array = -misfit - Y.shape[2] * log_det.sum(axis=1)
-        return fit
-
     flat = cavity.g[users, 0]
     shape = variances / variances.mean(axis=1, keepdims=True)
     remembered = flat * ((1 - _NEW_POWER) * shape + _NEW_POWER)
-    kept: Array = log_likelihood(remembered) > log_likelihood(flat)
+    kept: Array = (
+        gaussian_fit(samples, users, remembered)[1] > gaussian_fit(samples, users, flat)[1]
+    )
     flat[kept] = remembered[kept]
     cavity.exact[users] = kept
     return kept

@@ -41,6 +41,8 @@ class Samples(Batch):
         self.rounding = problem.step**2 * self.weight / 6
         self.thermal, self.noise, self.power = np.empty((3, users), np.float32)
         self._set_noise(slice(None), problem.noise)
+        if not self.learns_noise:
+            self._pool_power(problem)
         self.log_cells = np.zeros(users)  # ln p(cells) - ln p(their stand-ins)
         if self.coarse and problem.cells:
             self.cells = np.stack(problem.cells, axis=1).reshape(users, 2, -1)
@@ -76,6 +78,14 @@ class Samples(Batch):
         self.thermal[users] = thermal = np.maximum(thermal, NOISE_FLOOR)
         self.noise[users] = thermal + self.rounding[users]
         self.power[users] = np.maximum(1 - thermal, np.minimum(thermal, 1) / 2 / self.count**0.5)
+
+    def _pool_power(self, problem: Problem) -> None:
+        """Shrink a cluster's SNRs together, by James and Stein, as far as chance explains them."""
+        own = np.log1p(self.power / self.thermal)
+        apart = own - problem.to_users(problem.cluster_sum(own) / problem.sizes)
+        chance = np.maximum(problem.sizes - 3, 0) / (self.weight * self.count)
+        shrink = np.minimum(chance / (problem.cluster_sum(apart**2) + 1e-30), 1)
+        self.power[:] = self.thermal * np.expm1(own - problem.to_users(shrink) * apart)
 
     def _measure_outside(self, users: Users) -> None:
         if self.Y[0].size < self.count:

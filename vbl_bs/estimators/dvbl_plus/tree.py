@@ -14,7 +14,7 @@ from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
-_LEVELS = np.array([4e-5, 0.04, 0.4], np.float32)  # at first, over the share of common rows
+_LEVELS = np.array([4e-5, 0.1, 0.7], np.float32)  # at first, over the share of common rows
 _OFF = np.array([1, 0, 0], np.float32)
 _ON = np.array([0, 0.36, 0.64], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
@@ -125,7 +125,8 @@ class Tree:
         excess = problem.cluster_sum(np.vecdot(weights, energy - expected).sum(axis=1))
         echo = 1 + sensing.rows / sensing.pilots  # a floor under all rows also raises their tau
         chance = (echo / (information * self.columns)) ** 0.5  # an excess within it is no evidence
-        new[:, 0] = np.maximum(old[:, 0] + (excess / information - chance) / echo, old[:, 0] / 10)
+        scored = np.maximum(old[:, 0] + (excess / information - chance) / echo, old[:, 0] / 10)
+        new[:, 0] = np.where(excess < 0, np.minimum(scored, new[:, 0]), scored)
         self.levels = np.minimum(np.maximum(new, 1e-14), 2 * sensing.rows)
 
     def log_evidence(self) -> Array:
