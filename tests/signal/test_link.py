@@ -6,7 +6,7 @@ from scipy.special import comb, erfc, expn
 
 from vbl_bs.signal import link
 from vbl_bs.signal.algebra import complex_normal
-from vbl_bs.signal.metrics import nser, support_recovery
+from vbl_bs.signal.metrics import nmse_db, nser, support_recovery
 
 
 def channels(shape, seed=0):
@@ -80,6 +80,17 @@ def test_power_model_of_the_papers_cell():
     operations = link.bayesian_operations(256, 52, 40, 150)
     total = 10 / 0.5 + 20 * 0.1 / 0.4 + circuit + 4 * 20e6 / (1000 * 750e9) * operations
     assert model.energy_efficiency(100, 10, operations, 0.1) == pytest.approx(2e9 / total)
+
+
+def test_nmse_weighs_users_alike_and_subbands_by_their_energy():
+    H = np.ones((2, 2, 1, 3)) * np.reshape([1, 3, 10, 30], (2, 2, 1, 1))  # user, subband, rx, tx
+    H_hat = H * np.reshape([0, 1], (2, 1, 1))  # the weak subband is lost
+    assert nmse_db(H_hat[None], H[None]) == pytest.approx(-10)
+    assert nmse_db(H_hat, H, "user,subband,rx,pilot") == pytest.approx(-10)
+    assert nmse_db(H_hat.T, H.T, "pilot,rx,subband,user") == pytest.approx(-10)
+    assert nmse_db(H_hat, H) == pytest.approx(10 * np.log10(0.5))  # frame, user, rx, tx
+    with pytest.raises(ValueError, match="same axes"):
+        nmse_db(H_hat.T, H)
 
 
 def test_support_metrics():

@@ -1,10 +1,13 @@
 """How close an estimate is to the true channel and its support."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.axes import OBSERVATION_AXES, parse_axes
 
 
 def error_ratios(H_hat: Array, H: Array) -> Array:
@@ -20,10 +23,22 @@ def mean_db(ratios: Array) -> float:
     return float(10 * np.log10(max(scored.mean(), 1e-30))) if scored.size else float("nan")
 
 
-def nmse_db(H_hat: Array, H: Array) -> float:
-    """Each user's own error ratio, averaged and then in dB. The last two axes are (M, N)."""
-    matrices = (-1, *H.shape[-2:])
-    return mean_db(error_ratios(H_hat.reshape(matrices), H.reshape(matrices)))
+def nmse_db(H_hat: Array, H: Array, axes: str | None = None) -> float:
+    """Each user's own error ratio in each frame, averaged and then in dB.
+
+    ``axes`` is as in ``estimate``. Without it, the axes are ([frame,] user, [subband,] M, N), and
+    only five of them include the subband.
+    """
+    if H_hat.squeeze().shape != H.squeeze().shape:
+        raise InputError(f"H_hat has shape {H_hat.shape} and H {H.shape}: give them the same axes")
+    if axes is None:
+        apart = list(range(min(H.ndim - 2, 2)))
+    else:
+        names = parse_axes(axes, OBSERVATION_AXES, "H", H.shape, "axes")
+        apart = [place for place, name in enumerate(names) if name in ("frame", "user")]
+    count = prod(H.shape[place] for place in apart)
+    pair = (np.moveaxis(x.reshape(H.shape), apart, range(len(apart))) for x in (H_hat, H))
+    return mean_db(error_ratios(*(x.reshape(count, -1) for x in pair)))
 
 
 def nser(found: Array, support: Array) -> Array:
