@@ -75,7 +75,7 @@ def test_an_edited_plugin_is_refused_until_its_curve_is_redone(lab, write_plugin
     write_plugin("0.0")
     assert "--redo 'mine'" in lab.refusal()
     assert "did you mean 'mine'" in lab.refusal("--redo mien")
-    kept, mine = lab.sweep("--redo mine")
+    kept, mine = lab.sweep("--redo MINE")
     assert (kept, float(mine["mean"])) == (sbl, 0)
 
 
@@ -114,6 +114,14 @@ def test_a_users_own_file_is_not_overwritten(lab):
         ("curves = ['sbl']", "", "curves"),
         ("", "[grid]\ntrials = 3", "above the first"),
         ("curves = [{ bits = 3 }]", "[grid]\nbits = [4]", "no effect"),
+        ("pilots = 20", "", "pilots is set twice"),
+        ("", "[grid]\nbits = [3]\nestimator.bits = [4]", "bits is set twice"),
+        ("trials = 1\nTrials = 2", "", "trials is set twice"),
+        ("bits = [3, 4]", "[grid]\nbits = [5]", "two lists"),
+        ("curves = [{ algorithm = 'oracle-ls', snr = 3 }]", "", "did you mean 'snr_db'"),
+        ("false_alarm = 0.1\nalgorithm = ['sbl', 'fb-dsbl']", "", "another algorithm's option"),
+        ("baseline = 'dvbl-plus'\ncurves = [{ label = 'a' }, { label = 'b' }]", "", "several"),
+        ("", "[plot]\nfloor = nan", "floor"),
         ("trials = 0", "", "trials = 0"),
         ("baseline = 'x'", "", "unknown baseline"),
         ("failed_pus = 1", "", "set pus"),

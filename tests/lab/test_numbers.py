@@ -52,6 +52,36 @@ def test_set_replaces_an_axis_of_the_grid(lab):
     assert [row["snr_db"] for row in lab.sweep("--set scenario.snr_db=7")] == ["7"]
 
 
+@pytest.mark.parametrize(
+    ("head", "tables", "options"),
+    [
+        ("algorithm = ['sbl', 'vem']\nsnr_db = [0, 9]", "", ""),
+        ("curves = [{ algorithm = ['sbl', 'vem'], snr_db = [0, 9] }]", "", ""),
+        ("", "", """--set 'algorithm=["sbl","vem"]' --set snr_db=[0,9]"""),
+        ("Metrics = 'NMSE-dB'", "[Grid]\nAlgorithm = ['SBL', 'vem']\nSNR-dB = [0, 9]", ""),
+        (
+            "[[Curves]]\nAlgorithm = ['sbl', 'vem']\nAlong.snr_db = [0, 9]",
+            "[Plot]\nLog-X = false",
+            "",
+        ),
+    ],
+)
+def test_a_grid_is_the_same_however_it_is_typed(lab, head, tables, options):
+    common = "--trials 1 --set Metrics=nmse_db --set Plot.Y=NMSE_dB"
+    lab.write("", "[grid]\nalgorithm = ['sbl', 'vem']\nsnr_db = [0, 9]")
+    expected = lab.sweep(common, "plain")
+    lab.write(head, tables)
+    assert lab.sweep(f"{common} {options}") == expected
+    assert len(expected) == 4
+
+
+def test_a_matrix_is_one_graph_and_names_are_several(lab):
+    lab.write("trials = 1\nmetrics = []\nalgorithm = 'fb-dsbl'\ngraph = [[0, 1], [1, 0]]")
+    (given,) = means(lab.sweep(), "nmse_db")
+    rows = lab.sweep("""--set 'graph=["ring","complete"]'""", "named")
+    assert means(rows, "nmse_db") == [given, given]
+
+
 def test_link_metrics_of_one_stream_have_their_closed_forms(lab):
     cell = {"channel": "iid", "antennas": 8, "users": 1, "clusters": 1, "user_antennas": 1}
     keys = "".join(f"{key} = {value!r}\n" for key, value in cell.items())
@@ -126,6 +156,21 @@ def test_the_baseline_is_the_curve_at_the_same_point(lab):
     rows = lab.sweep()
     nmse = np.array(means(rows, "nmse_db"))
     assert [float(row["ratio"]) for row in rows] == pytest.approx(nmse - nmse[[2, 3, 2, 3]])
+
+
+def test_a_baseline_serves_every_value_that_it_does_not_vary(lab):
+    curves = "curves = [{ label = 'coarse' }, { algorithm = 'vem', bits = 'none' }]"
+    grid = "[grid]\nalgorithm = ['sbl']\nbits = [2, 3]\nsnr_db = [5, 25]"
+    lab.write(f"trials = 2\nmetrics = []\nbaseline = 'vem'\n{curves}", grid)
+    rows = lab.sweep()
+    nmse = np.array(means(rows, "nmse_db"))
+    assert [float(row["ratio"]) for row in rows] == pytest.approx(nmse - nmse[[4, 5] * 3])
+
+
+def test_an_interval_holds_only_values_that_the_metric_can_take(lab):
+    lab.write("trials = 2\nalgorithm = 'sbl'\n", "[plot]\ny = 'ber'")
+    assert lab.sweep()[0]["ci_high"] == "1"
+    assert summarise([0.0, 0.1], "linear").low == 0
 
 
 def test_intervals_are_students_and_wilsons():

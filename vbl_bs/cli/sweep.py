@@ -1,16 +1,16 @@
 """``vbl-bs sweep``."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from vbl_bs.cli.options import plugin_option, set_option
+from vbl_bs.cli.options import options, plugin_option, set_option
 from vbl_bs.cli.progress import progress
 
-_OPTIONS = (
+# ``reproduce`` shares these.
+sweep_options = options(
     click.option(
         "-o",
         "--output",
@@ -37,13 +37,6 @@ _OPTIONS = (
     ),
     plugin_option,
 )
-
-
-def sweep_options(command: Callable[..., None]) -> Callable[..., None]:
-    """The options that ``reproduce`` shares."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def with_trials(overrides: dict[str, Any], trials: int | None) -> dict[str, Any]:

@@ -24,7 +24,16 @@ from vbl_bs.files.paths import find_data
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.metrics import Scoring
 from vbl_bs.lab.references import REFERENCES
-from vbl_bs.lab.study import DATA_FILES, STUDY_KEYS, Study, Table, as_list, flatten
+from vbl_bs.lab.study import (
+    DATA_FILES,
+    STUDY_KEYS,
+    Study,
+    Table,
+    as_list,
+    flatten,
+    take,
+    take_lists,
+)
 from vbl_bs.lab.styles import describe, display_name
 from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated
@@ -118,9 +127,15 @@ def expand(study: Study) -> list[Case]:
     for name, times in Counter(map(str, cases)).items():
         if times > 1:
             raise InputError(f"{name} comes twice: list a value once, and label each curve apart")
+    keywords = _keywords(cases)
     for case in cases:
-        _check(case)
+        _check(case, keywords)
     return cases
+
+
+def is_named(name: str, label: str, algorithm: str) -> bool:
+    """Users name a curve by its label or by its algorithm."""
+    return name == label or registry.canonical(name) == algorithm
 
 
 class _Curve:
@@ -129,16 +144,19 @@ class _Curve:
     def __init__(self, study: Study, table: Table) -> None:
         table = dict(table)
         self.study = study
-        self.label = str(table.pop("label", ""))
-        if not isinstance(along := table.pop("along", {}), dict):
+        special = take(table, ("label", "along"))
+        self.label = str(special.get("label", ""))
+        if not isinstance(along := special.get("along", {}), dict):
             raise InputError("a curve's along is a table: write along.KEY = [VALUES]")
         self.own, along = flatten(table), flatten(along)
+        lists = take_lists(self.own, along)
         for key in study.grid.keys() & study.along.keys():
             raise InputError(f"{key} is in both grid and along: keep one")
-        self.taken = taken = self.own.keys() | along.keys()
+        self.taken = taken = self.own.keys() | lists.keys() | along.keys()
         tables = [*({key: values} for key, values in study.grid.items()), study.along]
         tables = [{key: table[key] for key in table if key not in taken} for table in tables]
-        self.axes = [_axis(table) for table in (*tables, along) if table]
+        tables += [*({key: values} for key, values in lists.items()), along]
+        self.axes = [_axis(table) for table in tables if table]
 
     def cases(self) -> Iterator[Case]:
         for steps in product(*self.axes):
@@ -172,27 +190,38 @@ def _parse(values: Table, folder: Path) -> tuple[Config, Scoring]:
     return Config.parse(defaults | values, folder=folder), validated(scoring, Scoring)
 
 
-def _check(case: Case) -> None:
-    if case.algorithm not in (known := [*registry.names(), *REFERENCES]):
-        raise unknown("algorithm", case.algorithm, known)
+def _keywords(cases: list[Case]) -> dict[str, set[str]]:
+    """What each algorithm may be given. A reference ignores what is meant for the others."""
+    names = dict.fromkeys(case.algorithm for case in cases)
+    for name in names:
+        if name not in (known := [*registry.names(), *REFERENCES]):
+            raise unknown("algorithm", name, known)
+    keywords = {name: Settings.keywords(name) for name in names if name not in REFERENCES}
+    anyones = Settings.keywords("sbl").union(*keywords.values())  # sbl adds none of its own
+    return {name: keywords.get(name, anyones) for name in names}
+
+
+def _check(case: Case, known: dict[str, set[str]]) -> None:
     try:
         keywords = case.draw.source().keywords | case.config.estimator
+        _check_keys(case, known)
         if case.algorithm in REFERENCES:
             return
-        _check_keys(case)
         if Settings.parse(**keywords).faults and not case.on_station:
             raise InputError("faults are done to real processes: set pus")
     except InputError as error:
         raise InputError(f"{case}: {error}") from None
 
 
-def _check_keys(case: Case) -> None:
+def _check_keys(case: Case, keywords: dict[str, set[str]]) -> None:
     """A mistyped key lands among the estimator's, but may have been meant for anywhere."""
-    known = Settings.keywords(case.algorithm)
+    known = keywords[case.algorithm]
     elsewhere = {*BARE_KEYS, *STUDY_KEYS, *Scoring.__struct_fields__, "failed_pus"}
     for key in case.config.estimator.keys() - known:
         if key in STUDY_KEYS:
             raise InputError(f"{key} is the sweep's own key: move it above the first [table]")
+        if any(key in theirs for theirs in keywords.values()):
+            raise InputError(f"{key} is another algorithm's option: set it in that one's curve")
         raise unknown("key", key, known | elsewhere)
 
 

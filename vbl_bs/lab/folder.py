@@ -14,7 +14,7 @@ import msgspec
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.cases import Case
+from vbl_bs.lab.cases import Case, is_named
 from vbl_bs.lab.trial import Record
 
 FORMAT = 1
@@ -92,9 +92,9 @@ def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) ->
 def check_names(redo: Collection[str], folders: Iterable[Path]) -> None:
     """Refuse a name that is neither the label nor the algorithm of a curve in ``folders``."""
     held = [entry for folder in folders if redo for entry in _read_manifest(folder).values()]
-    known = {name for entry in held for name in (entry.label, entry.settings["algorithm"])}
     for name in redo:
-        if known and name not in known:
+        if held and not any(_is_named(entry, [name]) for entry in held):
+            known = {word for entry in held for word in (entry.label, entry.settings["algorithm"])}
             raise unknown("curve to redo", name, known)
 
 
@@ -143,7 +143,7 @@ def _read_manifest(folder: Path) -> dict[str, _Entry]:
 
 
 def _is_named(entry: _Entry, names: Collection[str]) -> bool:
-    return entry.label in names or entry.settings.get("algorithm") in names
+    return any(is_named(name, entry.label, entry.settings["algorithm"]) for name in names)
 
 
 def _mismatch(folder: Path, held: _Entry, entries: Iterable[_Entry]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from math import nan
+from math import inf, nan
 from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
@@ -121,6 +121,7 @@ class Metric(NamedTuple):
     label: str
     scale: Literal["linear", "log", "db", "share"]
     score: Callable[[Attempt, Scoring], float]
+    most: float = inf  # that it can be
 
 
 def _count(label: str, field: str, scale: Literal["linear", "log"] = "log") -> Metric:
@@ -134,11 +135,11 @@ def _recovery(label: str, share: str) -> Metric:
 METRICS = {
     "nmse_db": Metric("NMSE (dB)", "db", Attempt.nmse),
     "survivor_nmse_db": Metric("NMSE of the users not lost (dB)", "db", Attempt.survivor_nmse),
-    "nser": Metric("NSER (share of rows)", "linear", Attempt.nser),
+    "nser": Metric("NSER (share of rows)", "linear", Attempt.nser, 1),
     "support_exact": _recovery("Exact support (share of users)", "exact"),
     "support_detection": _recovery("Detection (share of active rows)", "detection"),
     "support_false_alarm": _recovery("False alarms (share of inactive rows)", "false_alarm"),
-    "ber": Metric("BER (errors per bit)", "log", Attempt.ber),
+    "ber": Metric("BER (errors per bit)", "log", Attempt.ber, 1),
     "sum_se": Metric("Sum spectral efficiency (bit/s/Hz)", "linear", Attempt.sum_se),
     "energy_efficiency": Metric("Energy efficiency (Mbit/J)", "linear", Attempt.energy_efficiency),
     "rounds": _count("Rounds per frame", "rounds"),

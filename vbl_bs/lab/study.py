@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +15,7 @@ from vbl_bs.lab.metrics import METRICS
 from vbl_bs.validation import validated
 
 Trials = Annotated[int, Meta(ge=1, le=1_000_000)]
+Level = Annotated[float, Meta(ge=-1e100, le=1e100)]
 Table = dict[str, Any]
 
 DATA_FILES = ("channels", "pilot_file", "dictionary")
@@ -29,13 +30,13 @@ class Plot(Struct, frozen=True, kw_only=True):
     x_label: str = ""
     y_label: str = ""
     log_x: bool = False
-    floor: float | None = None  # the bottom of the y axis
+    floor: Level | None = None  # the bottom of the y axis
     least: str | None = None  # draw the least value of this setting at which y falls to ``level``
-    level: float = -10.0
+    level: Level = -10.0
 
     @property
     def metrics(self) -> list[str]:
-        return as_list(self.y)
+        return [spelled(name) for name in as_list(self.y)]
 
 
 class Study(Struct, frozen=True, kw_only=True):
@@ -46,7 +47,7 @@ class Study(Struct, frozen=True, kw_only=True):
     trials: Trials = 20
     quick_trials: Trials = 3
     metrics: tuple[str, ...] = ("nmse_db", "rounds", "message_bytes")
-    baseline: str | None = None  # the label of a curve to compare the others with
+    baseline: str | None = None  # the curve to compare the others with
     plugins: list[str] = []
     grid: Table = {}  # every combination of these lists
     along: Table = {}  # lists that advance together
@@ -59,14 +60,17 @@ class Study(Struct, frozen=True, kw_only=True):
     def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
         """Read a config, apply ``overrides``, and load the plug-ins that it names."""
         shared = read_toml(path)
-        own = {key: shared.pop(key) for key in STUDY_KEYS if key in shared}
+        own = take(shared, STUDY_KEYS)
         if not all(isinstance(own.get(key, {}), dict) for key in ("grid", "along", "plot")):
             raise InputError("grid, along and plot are tables: write [grid], and keys under it")
         own |= {"shared": flatten(shared), "folder": str(path.parent)}
         own |= {key: flatten(own.get(key, {})) for key in ("grid", "along")}
+        plot = own.get("plot", {})
+        own["plot"] = take(plot, Plot.__struct_fields__) | plot
         for key, value in (overrides or {}).items():
             _override(own, key, value)
-        own["plot"] = validated(own.get("plot", {}), Plot, "plot key")
+        own["grid"] |= take_lists(own["shared"], own["grid"] | own["along"])
+        own["plot"] = validated(own["plot"], Plot, "plot key")
         own |= {key: as_list(own[key]) for key in ("metrics", "plugins") if key in own}
         study = validated(own, cls, "sweep key")
         for name in study.measured:
@@ -79,8 +83,8 @@ class Study(Struct, frozen=True, kw_only=True):
     @property
     def measured(self) -> list[str]:
         """The metrics that are asked for or drawn."""
-        on_x = [self.plot.x] if self.plot.x in METRICS else []
-        return list(dict.fromkeys([*self.plot.metrics, *on_x, *self.metrics]))
+        on_x = METRICS.keys() & {spelled(self.plot.x or "")}
+        return list(dict.fromkeys([*self.plot.metrics, *on_x, *map(spelled, self.metrics)]))
 
 
 STUDY_KEYS = tuple(key for key in Study.__struct_fields__ if key not in ("shared", "folder"))
@@ -88,6 +92,29 @@ STUDY_KEYS = tuple(key for key in Study.__struct_fields__ if key not in ("shared
 
 def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
+
+
+def spelled(name: str) -> str:
+    """A key or a metric as it is known, whatever its case and dashes."""
+    return name.strip().lower().replace("-", "_")
+
+
+def take(table: Table, names: Collection[str]) -> Table:
+    """Remove from ``table`` the keys that spell one of ``names``, and return them."""
+    taken: Table = {}
+    for key in [key for key in table if spelled(key) in names]:
+        _set_once(taken, spelled(key), table.pop(key))
+    return taken
+
+
+def take_lists(settings: Table, varied: Collection[str]) -> Table:
+    """Remove and return the lists that stand for several values of a setting: each is an axis."""
+    lists = {k: v for k, v in settings.items() if isinstance(v, list) and not _is_one_value(k, v)}
+    for key in lists:
+        if key in varied:
+            raise InputError(f"{key} has two lists of values: keep one")
+        del settings[key]
+    return lists
 
 
 def column(key: str) -> str:
@@ -101,23 +128,35 @@ def flatten(tables: Mapping[str, Any], prefix: str = "") -> Table:
     """Nested tables as one, keyed by short names."""
     flat: Table = {}
     for key, value in tables.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[column(prefix + key)] = value
+        nested = isinstance(value, Mapping)
+        leaves = flatten(value, f"{prefix}{key}.") if nested else {column(prefix + key): value}
+        for name, leaf in leaves.items():
+            _set_once(flat, name, leaf)
     return flat
 
 
+def _set_once(table: Table, key: str, value: Any) -> None:
+    if key in table:
+        raise InputError(f"{key} is set twice: keep one")
+    table[key] = value
+
+
+def _is_one_value(key: str, value: list[Any]) -> bool:
+    """Several faults, or an adjacency matrix."""
+    return key == "faults" or (key == "graph" and all(isinstance(row, list) for row in value))
+
+
 def _override(own: Table, key: str, value: Any) -> None:
-    table, _, rest = key.partition(".")
+    head, _, rest = key.partition(".")
+    table = spelled(head)
     if table == "plot" and rest:
-        own.setdefault("plot", {})[rest] = value
+        own["plot"][spelled(rest)] = value
     elif table in ("grid", "along") and rest:
         own[table][column(rest)] = _from_here(column(rest), value)
-    elif key in ("grid", "along", "plot"):
+    elif table in ("grid", "along", "plot"):
         raise InputError(f"{key} is a table: set one of its keys, as in {key}.KEY")
-    elif key in STUDY_KEYS:
-        own[key] = value
+    elif spelled(key) in STUDY_KEYS:
+        own[table] = value
     else:
         name = column(key)
         if name in own["along"]:

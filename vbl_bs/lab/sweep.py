@@ -5,13 +5,12 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 
-from vbl_bs.errors import unknown
 from vbl_bs.files.config import Station
 from vbl_bs.lab.cases import Case, Draw, expand
 from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, Journal, open_journal
 from vbl_bs.lab.lines import Layout
 from vbl_bs.lab.study import Study
-from vbl_bs.lab.tables import Results
+from vbl_bs.lab.tables import Results, find_baselines
 from vbl_bs.lab.trial import Record, Trial
 from vbl_bs.lab.workers import Workers
 from vbl_bs.station.base_station import BaseStation
@@ -31,8 +30,7 @@ class Sweep:
         self.study = study
         self.cases = expand(study)
         Layout.of(study.plot, self.cases)
-        if study.baseline and study.baseline not in (labels := {c.label for c in self.cases}):
-            raise unknown("baseline curve", study.baseline, labels)
+        self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
 
     def run(
         self,
@@ -52,7 +50,7 @@ class Sweep:
                 for records in self._finish(distinct, journal, workers) if missing else ():
                     journal.add(records)
                     advance(len(records))
-            results = Results(study, self.cases, journal.scores)
+            results = Results(study, self.cases, self.baselines, journal.scores)
             _write(results, folder)
         return results
 

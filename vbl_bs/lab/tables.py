@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.cases import Case
+from vbl_bs.lab.cases import Case, is_named
 from vbl_bs.lab.folder import Scores
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.study import Study
@@ -44,7 +45,7 @@ def summarise(scores: Iterable[float], scale: str) -> Interval:
     elif count > 1:
         half = _half_width(values)
         if scale == "linear" or mean <= 0:
-            low, high = mean - half, mean + half
+            low, high = max(mean - half, 0), mean + half  # no metric is negative
         else:
             low, high = mean * exp(-half / mean), mean * exp(half / mean)
     return Interval(_shown(mean, scale), _shown(low, scale), _shown(high, scale), count)
@@ -83,20 +84,39 @@ def _shown(value: float, scale: str) -> float:
     return 10 * log10(value) if value else -inf
 
 
+def find_baselines(name: str, cases: list[Case]) -> dict[str, Case]:
+    """By each case's key, its match on the curve ``name``: equal in all that this curve varies."""
+    curve = [case for case in cases if case.label == name]
+    curve = curve or [case for case in cases if is_named(name, case.label, case.algorithm)]
+    if not curve:
+        raise unknown("baseline curve", name, {case.label for case in cases})
+    if len(labels := {case.label for case in curve}) > 1:
+        raise InputError(f"baseline {name!r} is several curves: use one of {sorted(labels)}")
+    varied = {key for case in curve for key in case.point} - {"algorithm"}
+
+    def spot(case: Case) -> str:
+        return repr([case.settings.get(key, case.point.get(key)) for key in varied])
+
+    spots = {spot(case): case for case in curve}
+    return {case.key: spots[spot(case)] for case in cases if spot(case) in spots}
+
+
 @dataclass(frozen=True)
 class Results:
     """A finished study."""
 
     study: Study
     cases: list[Case]
+    baselines: dict[str, Case]  # by a case's key
     scores: Scores
 
     def interval(self, case: Case, metric: str) -> Interval:
-        return summarise(self._series(case, metric), METRICS[metric].scale)
+        found = summarise(self._series(case, metric), METRICS[metric].scale)
+        return found._replace(high=min(found.high, METRICS[metric].most))
 
     def ratio(self, case: Case, metric: str) -> Interval:
         """To the baseline curve at the same point."""
-        other = self._baselines.get(_spot(case))
+        other = self.baselines.get(case.key)
         if other is None:
             return Interval(nan, nan, nan, 0)
         series = self._series(case, metric), self._series(other, metric)
@@ -129,10 +149,6 @@ class Results:
         return [self.scores[case.key, trial][metric] for trial in range(self.study.trials)]
 
     @cached_property
-    def _baselines(self) -> dict[str, Case]:
-        return {_spot(case): case for case in self.cases if case.label == self.study.baseline}
-
-    @cached_property
     def _columns(self) -> list[str]:
         varied = (key for case in self.cases for key in case.point)
         return list(dict.fromkeys(["label", "algorithm", *varied]))
@@ -140,10 +156,6 @@ class Results:
     def _place(self, case: Case) -> list[Any]:
         known = case.settings | case.point | {"label": case.label}
         return [known.get(column, "") for column in self._columns]
-
-
-def _spot(case: Case) -> str:
-    return repr(case.point | {"algorithm": None})
 
 
 def _write(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:

@@ -122,8 +122,6 @@ def _run(plugins: dict[str, str], trial: Trial) -> list[Record]:
 
 def _load(plugin: str, digest: str) -> None:
     """A worker may outlast a sweep, and the plug-in may have been edited since."""
-    if plugin in _loaded:
-        registry.plugins.remove(plugin)
     registry.load_plugin(plugin)
     _loaded[plugin] = file_digest(Path(plugin)) if digest else ""
     if _loaded[plugin] != digest:
