@@ -79,9 +79,8 @@ class Dcomp(Node):
             told, rows = self.code.decode(inbox.messages)
             copies = inbox.hears @ told.astype(float)  # all copies of a proposal name one row
             self.news = (copies > 0) & (self.known < 0)
-            self.known[self.news] = (inbox.hears @ rows.astype(float))[self.news] / copies[
-                self.news
-            ]
+            totals = inbox.hears @ rows.astype(float)
+            self.known[self.news] = totals[self.news] / copies[self.news]
         if self.hop == self.hops:
             self.add_rows()
         self.hop = self.hop + 1 if self.hop < self.hops else self.first_hop

@@ -29,13 +29,8 @@ class PooledSbl(Sbl):
 
     def evidence(self, gamma: Array) -> tuple[Array, Array]:
         """s (K, P, N) and q (K, S, M, N) for each cluster's variances ``gamma`` (B, N)."""
-        problem = self.problem
-        sensing, g, noise, Y = (
-            problem.sensing,
-            problem.to_users(gamma),
-            problem.total_noise,
-            problem.Y,
-        )
+        problem, sensing = self.problem, self.problem.sensing
+        g, noise, Y = problem.to_users(gamma), problem.total_noise, problem.Y
         if not self.large.any():
             return evidence(sensing, g, noise, Y)
         s = np.empty((len(Y), *sensing.column_energy.shape[1:]))
