@@ -91,6 +91,11 @@ def test_a_folder_of_another_format_is_refused(lab, edit, cause):
     assert cause in lab.refusal()
 
 
+def test_an_empty_config_is_refused(lab):
+    lab.write(cell="")
+    assert "no settings" in lab.refusal()
+
+
 def test_a_users_own_file_is_not_overwritten(lab):
     lab.write(HEAD)
     Path("results.csv").write_text("mine")

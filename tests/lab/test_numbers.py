@@ -7,8 +7,9 @@ import pytest
 from scipy import stats
 
 import vbl_bs
+from vbl_bs.lab.intervals import compare, summarise
 from vbl_bs.lab.lines import crossing
-from vbl_bs.lab.tables import compare, summarise
+from vbl_bs.lab.references import REFERENCES
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -45,6 +46,21 @@ def test_lists_go_together_and_a_curve_outranks_the_grid(lab):
         ("dvbl", "none", "32", "16"),
         ("dvbl", "none", "48", "24"),
     ]
+
+
+@pytest.mark.parametrize("lifetime", [0, 5])
+def test_frames_of_a_trial_share_their_scatterers_and_trials_do_not(lab, monkeypatch, lifetime):
+    supports = []
+
+    def note(frame, array):
+        supports.append(frame.support.tobytes())
+        return frame.H
+
+    monkeypatch.setitem(REFERENCES, "perfect", ("H", note))
+    lab.write(f"trials = 3\nframes = 2\nsupport_frames = {lifetime}\nalgorithm = 'perfect'")
+    lab.sweep()
+    assert supports[::2] == supports[1::2]
+    assert len(set(supports)) == 3
 
 
 def test_set_replaces_an_axis_of_the_grid(lab):

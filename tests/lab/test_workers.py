@@ -1,6 +1,7 @@
 """Real worker processes: local ones, and a dask cluster on loopback."""
 
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -83,6 +84,19 @@ def test_a_killed_sweep_resumes_to_the_numbers_of_one_worker(lab, write_plugin, 
     status, err = lab.status(f"sweep study.toml -o out {two_workers} --redo mine")
     assert status == 1
     assert "not finite" in err
+
+
+def test_a_worker_with_an_old_import_is_refused(lab, write_plugin, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    lab.write("trials = 1\nalgorithm = 'mine'\nplugins = 'mine'")
+    statuses = []
+    with cluster(tmp_path, 1) as (address, _):
+        for gain in ("1", "0.5"):
+            write_plugin(gain)
+            with started(f"vbl_bs sweep study.toml -o {gain} --scheduler {address}") as sweep:
+                statuses.append(sweep.wait())
+    assert statuses == [0, 1]
+    assert not Path("0.5/journal.jsonl").read_text()
 
 
 def test_a_scheduler_that_dies_is_reported(lab, tmp_path):

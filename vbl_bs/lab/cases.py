@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
+from vbl_bs.estimators.node import Node
 from vbl_bs.files.config import BARE_KEYS, Config, Station
 from vbl_bs.files.paths import find_data
 from vbl_bs.files.sources import Source, open_source
@@ -40,6 +41,7 @@ from vbl_bs.validation import validated
 
 MAX_CASES = 20_000
 MAX_RESULTS = 2_000_000  # cases times trials
+CODE = "the algorithm's code"  # among a case's settings
 FAILURE_ROUND = 2  # in which the PUs of ``failed_pus`` are killed
 
 
@@ -61,6 +63,12 @@ class Case:
         station = self.config.station
         return bool(station.pus or station.connect) and self.algorithm not in REFERENCES
 
+    @property
+    def users_node(self) -> type[Node] | None:
+        """The algorithm's class, unless it is one of ours."""
+        node = None if self.algorithm in REFERENCES else registry.lookup(self.algorithm)
+        return node if node and not node.__module__.startswith("vbl_bs.") else None
+
     @cached_property
     def point(self) -> Table:
         return {key: value for step in self.steps for key, value in step.items()}
@@ -74,10 +82,8 @@ class Case:
     def settings(self) -> Table:
         """All that its numbers depend on, with files and users' code as digests."""
         settings = _with_contents(self.config) | to_builtins(self.scoring)
-        if self.algorithm not in REFERENCES:
-            node = registry.lookup(self.algorithm)
-            if not node.__module__.startswith("vbl_bs."):
-                settings["the algorithm's code"] = file_digest(Path(inspect.getfile(node)))
+        if self.users_node:
+            settings[CODE] = code_digest(self.users_node)
         return dict(json.loads(_text(settings)))
 
     @cached_property
@@ -235,6 +241,12 @@ def _text(settings: Table) -> str:
     """One spelling for equal settings, such as 20 and 20.0."""
     whole = {k: int(v) for k, v in settings.items() if isinstance(v, float) and v.is_integer()}
     return json.dumps(settings | whole, sort_keys=True, default=str)
+
+
+@cache
+def code_digest(node: type[Node]) -> str:
+    """Of its source file when this process first met it, as an import is not repeated."""
+    return file_digest(Path(inspect.getfile(node)))
 
 
 def file_digest(path: Path) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.tables import CONFIDENCE
+from vbl_bs.lab.intervals import CONFIDENCE
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;

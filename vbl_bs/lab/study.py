@@ -59,7 +59,8 @@ class Study(Struct, frozen=True, kw_only=True):
     @classmethod
     def load(cls, path: Path, overrides: Mapping[str, Any] | None = None) -> Study:
         """Read a config, apply ``overrides``, and load the plug-ins that it names."""
-        shared = read_toml(path)
+        if not (shared := read_toml(path)):
+            raise InputError(f"{path} has no settings: add some, such as a [grid] of lists")
         own = take(shared, STUDY_KEYS)
         if not all(isinstance(own.get(key, {}), dict) for key in ("grid", "along", "plot")):
             raise InputError("grid, along and plot are tables: write [grid], and keys under it")

@@ -1,87 +1,21 @@
-"""Means with confidence intervals, and the CSV files."""
+"""A finished study's results, and its CSV files."""
 
 import csv
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import exp, inf, isnan, log10, nan, sqrt
+from math import isnan, nan
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import numpy as np
-from scipy.special import ndtri, stdtrit
+from typing import Any
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case, is_named
 from vbl_bs.lab.folder import Scores
+from vbl_bs.lab.intervals import Interval, compare, shown, summarise
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.study import Study
-from vbl_bs.signal.algebra import Array
-
-CONFIDENCE = 0.95
-
-
-class Interval(NamedTuple):
-    mean: float
-    low: float
-    high: float
-    trials: int  # in which the metric was defined
-
-
-def summarise(scores: Iterable[float], scale: str) -> Interval:
-    """The mean of independent trials, with its confidence interval.
-
-    It is Student's t: for the log of the mean where the scale is "log" or "db", which keeps it
-    positive. Shares get Wilson's, which keeps a width when every trial succeeds.
-    """
-    values = np.array([score for score in scores if not isnan(score)])
-    count = len(values)
-    mean = float(values.mean()) if count else nan
-    low = high = nan
-    if count > 1 and scale == "share":
-        low, high = _wilson(mean, count)
-    elif count > 1:
-        half = _half_width(values)
-        if scale == "linear" or mean <= 0:
-            low, high = max(mean - half, 0), mean + half  # no metric is negative
-        else:
-            low, high = mean * exp(-half / mean), mean * exp(half / mean)
-    return Interval(_shown(mean, scale), _shown(low, scale), _shown(high, scale), count)
-
-
-def compare(scores: Iterable[float], baseline: Iterable[float], scale: str) -> Interval:
-    """The ratio of two means over the same draws, by the delta method.
-
-    What the draws do to both cancels, so this interval is often far narrower than either's own.
-    """
-    pairs = np.array([list(scores), list(baseline)], float)
-    ours, theirs = pairs[:, ~np.isnan(pairs).any(axis=0)]
-    if not (ours.any() and theirs.any()):
-        return Interval(nan, nan, nan, len(ours))
-    ratio = float(ours.mean() / theirs.mean())
-    half = _half_width(ours / ours.mean() - theirs / theirs.mean()) if len(ours) > 1 else nan
-    mean, low, high = (_shown(ratio * exp(shift), scale) for shift in (0, -half, half))
-    return Interval(mean, low, high, len(ours))
-
-
-def _half_width(values: Array) -> float:
-    quantile = stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2)
-    return float(quantile * values.std(ddof=1) / sqrt(len(values)))
-
-
-def _wilson(share: float, count: int) -> tuple[float, float]:
-    weight = float(ndtri((1 + CONFIDENCE) / 2)) ** 2 / count
-    half = sqrt(weight * share * (1 - share) + weight**2 / 4)
-    centre = share + weight / 2
-    return max(centre - half, 0) / (1 + weight), min((centre + half) / (1 + weight), 1)
-
-
-def _shown(value: float, scale: str) -> float:
-    if scale != "db":
-        return value
-    return 10 * log10(value) if value else -inf
 
 
 def find_baselines(name: str, cases: list[Case]) -> dict[str, Case]:
@@ -143,7 +77,7 @@ class Results:
             place = self._place(case)
             for trial in range(self.study.trials):
                 scores = self.scores[case.key, trial]
-                yield [*place, trial, *(_shown(scores[name], s) for name, s in scales.items())]
+                yield [*place, trial, *(shown(scores[name], s) for name, s in scales.items())]
 
     def _series(self, case: Case, metric: str) -> list[float]:
         return [self.scores[case.key, trial][metric] for trial in range(self.study.trials)]

@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.lab.cases import Case
+from vbl_bs.lab.cases import Case, Draw
 from vbl_bs.lab.metrics import METRICS, TIMES, Attempt
 from vbl_bs.lab.references import REFERENCES, reference_estimate
 from vbl_bs.signal.frame import Frame
@@ -46,11 +46,10 @@ class Trial:
 
     def _records(self, station: BaseStation | None) -> Iterator[Record]:
         draw = self.cases[0].draw
-        count, source = draw.config.frames or 1, draw.source()
-        frames = [source.frame(draw.config.seed, self.number * count + f) for f in range(count)]
         # Random groups, graphs and link losses are drawn afresh too.
         seed = int(np.random.SeedSequence([draw.config.seed, self.number]).generate_state(1)[0])
-        shared = source.keywords | {"seed": seed, "trace": "nser" in self.metrics}
+        frames = self._frames(draw, seed)
+        shared = draw.source().keywords | {"seed": seed, "trace": "nser" in self.metrics}
         sharing: dict[str, list[Case]] = {}
         for case in self.cases:
             sharing.setdefault(repr(case.config.estimator), []).append(case)
@@ -63,6 +62,13 @@ class Trial:
             except Exception as error:
                 error.add_note(f"This was {cases[0]}, trial {self.number}.")
                 raise
+
+    def _frames(self, draw: Draw, own_seed: int) -> list[Frame]:
+        """The next frames of a run, or a run of its own if they would share their scatterers."""
+        count = draw.config.frames or 1
+        lasting = draw.config.scenario.get("support_frames", 1) != 1
+        seed, first = (own_seed, 0) if lasting else (draw.config.seed, self.number * count)
+        return [draw.source().frame(seed, first + frame) for frame in range(count)]
 
     def _attempts(
         self, case: Case, frames: list[Frame], shared: dict[str, Any], station: BaseStation | None

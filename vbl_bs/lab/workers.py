@@ -1,5 +1,6 @@
 """Where trials run: on this machine's cores, or on a dask.distributed cluster."""
 
+import inspect
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ from typing import Any
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.lab.cases import file_digest
+from vbl_bs.lab.cases import CODE, Case, code_digest, file_digest
 from vbl_bs.lab.trial import Record, Trial
 
 # Runs trials, and yields each one's records as it ends.
@@ -117,7 +118,16 @@ def _run(plugins: dict[str, str], trial: Trial) -> list[Record]:
     for plugin, digest in plugins.items():
         if _loaded.get(plugin) != digest:
             _load(plugin, digest)
+    for case in trial.cases:
+        _check_import(case, plugins)
     return trial.run()
+
+
+def _check_import(case: Case, plugins: dict[str, str]) -> None:
+    """A worker cannot take up an edit to a module that it has imported."""
+    node = case.users_node
+    if node and inspect.getfile(node) not in plugins and code_digest(node) != case.settings[CODE]:
+        raise StationError(f"a worker has other code for {case.algorithm}: update and restart it")
 
 
 def _load(plugin: str, digest: str) -> None:
