@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from importlib import import_module
 from itertools import chain
 from pathlib import Path
 
@@ -51,7 +50,6 @@ class Sweep:
                 for records in self._finish(distinct, journal, workers) if missing else ():
                     journal.add(records)
                     advance(len(records))
-                    import_module("vbl_bs.lab.plots")  # it is slow, and no worker waits for it now
             results = Results(study, self.cases, self.baselines, journal.scores)
             _write(results, folder)
         return results
@@ -84,7 +82,7 @@ class Sweep:
 
 
 def _write(results: Results, folder: Path) -> None:
-    from vbl_bs.lab.plots import write_plot  # only after the workers have started
+    from vbl_bs.lab.plots import write_plot  # matplotlib is slow to import
 
     results.write_summary(folder / SUMMARY)
     results.write_trials(folder / TRIALS)
