@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import vbl_bs
+from vbl_bs.estimators import registry
 
 settings.register_profile(
     "seeded",
@@ -17,6 +18,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def plug_ins_end_with_their_test(monkeypatch):
+    for name in ("_registered", "_sources", "plugins"):
+        monkeypatch.setattr(registry, name, getattr(registry, name).copy())
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -42,7 +42,7 @@ class Checksum(Node):
             self.sums[b] = zlib.crc32(b",".join([b"", *heard]), self.sums[b])
 
     def result(self):
-        return Outcome(self.problem.to_users(np.array(self.sums)))
+        return Outcome(self.problem.to_users(np.array(self.sums)).reshape(-1, 1, 1, 1))
 
 
 def submission(ticket, frames=1, policy="replay", **changes):

@@ -56,3 +56,9 @@ def test_a_link_within_an_hdf5_file_is_a_variable(cli):
         file.update({"raw/received": DATA["R"], "Q": DATA["Q"], "noise_var": 0.01})
         file["R"] = h5py.SoftLink("/raw/received")
     assert cli.json("estimate in.h5")["frames"] == 3
+
+
+def test_a_list_survives_the_shell_eating_its_quotes(cli):
+    assert "real processes" in cli.refusal("run small.toml --set faults=[kill:0@1,kill:1@1]")
+    summary = cli.json("run small.toml --pus 3 --set faults=[kill:0@1,kill:1@1]")
+    assert {event["pu"] for event in summary["events"] if event["kind"] == "pu-lost"} == {0, 1}

@@ -141,7 +141,7 @@ def test_the_command_lists_every_algorithm_with_its_options(capsys):
     assert main(["algorithms", "dvlb"]) == 2
 
 
-@pytest.mark.parametrize("page", ["algorithms.md", "adding-an-algorithm.md"])
+@pytest.mark.parametrize("page", ["algorithms.md", "adding-an-algorithm.md", "api.md"])
 def test_the_examples_in_the_docs_run(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     text, names = (ROOT / "docs" / page).read_text(), {}

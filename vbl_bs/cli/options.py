@@ -29,6 +29,8 @@ def _typed(text: str) -> Any:
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
+        if text.startswith("[") and text.endswith("]"):
+            return [_typed(entry.strip()) for entry in text[1:-1].split(",")]
         return text
 
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from vbl_bs.errors import InputError
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.ledger import Ledger, Round, Tally
-from vbl_bs.estimators.node import Inbox
+from vbl_bs.estimators.node import Inbox, Outcome
 from vbl_bs.estimators.problem import Problem, encode_observations
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array
@@ -48,6 +49,10 @@ class Host:
     def step(self) -> tuple[list[bytes | None], list[bool]]:
         """Compute the next round: each cluster's message, and each frame's settled bit."""
         settled, self._said = self.node.step()
+        count = len(self._slots)
+        self._expect(np.shape(settled) == (count,), f"step() must give {count} settled bits")
+        said = len(self._said) in (0, count) and all(isinstance(m, bytes) for m in self._said)
+        self._expect(said, f"step() must give {count} messages, as bytes, or none")
         by_frame = [all(bits) for bits in np.reshape(settled, (self.job.frames, -1)).tolist()]
         if self._silent or not self._said:
             return [None] * len(self._slots), by_frame
@@ -79,7 +84,11 @@ class Host:
         return senders, hears, slots == present
 
     def _collect(self, frames: list[int]) -> None:
-        problem, fields = self.node.problem, dict(vars(self.node.result()))
+        problem, outcome = self.node.problem, self.node.result()
+        shape = *problem.Y.shape[:-1], problem.sensing.rows
+        fits = isinstance(outcome, Outcome) and np.shape(outcome.X) == shape
+        self._expect(fits, f"result() must give an Outcome whose X has shape {shape}")
+        fields = dict(vars(outcome))
         memory = fields.pop("memory")
         per_user = {k: v for k, v in fields.items() if v is not None} | {"scale": problem.scale}
         for b in (f * len(self.clusters) + c for f in frames for c in range(len(self.clusters))):
@@ -90,6 +99,11 @@ class Host:
                 answer[f"trace:{name}"] = np.stack([trace[name][b] for trace in self._traces])
             self.answers[b] = answer
             self.node.active[b] = False
+
+    def _expect(self, holds: bool, rule: str) -> None:
+        """A plug-in's slip would otherwise show far from its cause, or as a wrong estimate."""
+        if not holds:
+            raise InputError(f"{self.job.algorithm} breaks the node interface: {rule}")
 
 
 def solve(

@@ -78,7 +78,7 @@ class MixtureNode(Node):
         fitted = as_real(problem.sensing.of_users(users).forward(mu))  # finer than any cell
         lower, upper = (edges[users] for edges in problem.cells)
         Y = truncated_mean(fitted, deviation[:, None, None, None], lower, upper)
-        Y[problem.scale[users] == 0] = 0  # a user that received nothing has no cells
+        Y[~problem.live[users]] = 0  # a user that received nothing has no cells
         return Y.view(problem.Y.dtype)
 
     def update_weights(self, eta: Array) -> None:

@@ -89,6 +89,11 @@ class Problem:
         )
 
     @property
+    def live(self) -> Array:
+        """(K,) whether each user received anything at all."""
+        return self.scale > 0
+
+    @property
     def total_noise(self) -> Array:
         """(K,) thermal plus quantization noise, for estimators that ignore the cells."""
         total: Array = self.noise + self.step**2 / (12 if self.job.is_real else 6)

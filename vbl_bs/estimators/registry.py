@@ -1,15 +1,16 @@
 """Algorithms by name: the built-in ones, entry points, and plug-ins loaded at launch."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
-from os import PathLike
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import TypeVar
+from zlib import crc32
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators.node import Node
@@ -78,7 +79,7 @@ def lookup(name: str) -> type[Node]:
         return _checked(key, resolve_name(_installed()[key]))
 
 
-def load_plugin(source: str | PathLike[str]) -> None:
+def load_plugin(source: str | os.PathLike[str]) -> None:
     """Run a ``.py`` file, or import a module, so that its algorithms register.
 
     A file runs again only if it has changed.
@@ -110,7 +111,7 @@ def _loading(what: str, remedy: str) -> Iterator[None]:
 
 def _run_file(path: str, code: bytes) -> None:
     if _sources.get(path) != code:
-        module = ModuleType(f"vbl_bs_plugin_{len(_sources)}")
+        module = ModuleType(f"vbl_bs_plugin_{crc32(os.fsencode(path)):x}")
         module.__file__, sys.modules[module.__name__] = path, module
         exec(compile(code, path, "exec"), vars(module))
         _sources[path] = code

@@ -23,7 +23,7 @@ class Sbl(Node):
     def __init__(self, problem: Problem, options: Any) -> None:
         super().__init__(problem, options)
         self.g = np.ones((len(problem.Y), problem.sensing.rows))  # the received power, spread flat
-        self.live = problem.scale > 0  # (K,) a user that received nothing has no say
+        self.live = problem.live  # (K,) a user that received nothing has no say
         self.columns = problem.Y.shape[1] * problem.Y.shape[2]  # M: subbands share a support
         sensing = problem.sensing
         # The variance of a typical row that arrives as strong as the noise, (K, 1).

@@ -60,7 +60,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         own, theirs = set(cls.__struct_fields__) - {"options"}, set(node.Options.__struct_fields__)
         for key in keywords.keys() - (known := cls.keywords(algorithm)):
             raise unknown(f"{algorithm} setting", key, known)
-        given = {key: keywords[key] for key in keywords.keys() & theirs - own}
+        for key in theirs & own:
+            raise InputError(f"{algorithm}'s option {key} has the name of a setting: rename it")
+        given = {key: keywords[key] for key in keywords.keys() & theirs}
         values = {key: keywords[key] for key in keywords.keys() & own}
         values["options"] = validated(given, node.Options, f"{algorithm} setting")
         for key, value in asdict(values["options"]).items():

@@ -25,7 +25,7 @@ def problem_of(kind, noise=0.01):
         sensing=Sensing((Phi.real if "real" in kind else Phi) / np.sqrt(N)),
         Y=Y.real.copy() if kind == "real" else Y,
         total_noise=noise * np.arange(1, K + 1),
-        scale=np.ones(K),
+        live=np.ones(K, bool),
         job=SimpleNamespace(is_real=kind == "real"),
     )
 

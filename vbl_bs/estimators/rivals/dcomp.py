@@ -38,7 +38,7 @@ class Dcomp(Node):
         super().__init__(problem, options)
         self.sparsity = greedy.fittable(problem, options.sparsity)
         self.pursuit = greedy.Pursuit(problem, self.sparsity)
-        self.live = problem.cluster_sum(problem.scale > 0) > 0
+        self.live = problem.cluster_sum(problem.live) > 0
         self.hops = diameter(problem.job) if options.variant == 2 else 1
         self.first_hop = 0 if options.variant == 2 else 1  # hop 0 carries the correlations
         self.hop = self.first_hop
@@ -98,7 +98,7 @@ class Dcomp(Node):
             votes[clusters, best] = 0
 
     def result(self) -> Outcome:
-        support = self.pursuit.support & (self.problem.scale > 0)[:, None]
+        support = self.pursuit.support & self.problem.live[:, None]
         return Outcome(greedy.least_squares(self.problem, support)[0], support=support)
 
     def trace(self) -> dict[str, Array]:

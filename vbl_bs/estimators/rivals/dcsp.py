@@ -41,7 +41,7 @@ class Dcsp(Node):
         self.support = np.zeros((clusters, rows), bool)
         self.residual = problem.Y.copy()
         self.misfit = np.full(clusters, np.inf)
-        self.live = problem.cluster_sum(problem.scale > 0) > 0
+        self.live = problem.cluster_sum(problem.live) > 0
         self.stopped = ~self.live
         self.stage = _VOTE
 
@@ -86,7 +86,7 @@ class Dcsp(Node):
         self.residual[users] = residual[users]
 
     def result(self) -> Outcome:
-        support = self.problem.to_users(self.support) & (self.problem.scale > 0)[:, None]
+        support = self.problem.to_users(self.support) & self.problem.live[:, None]
         return Outcome(greedy.least_squares(self.problem, support)[0], support=support)
 
     def trace(self) -> dict[str, Array]:

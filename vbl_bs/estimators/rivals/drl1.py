@@ -75,7 +75,7 @@ class Drl1(Node):
         return self.weights() < 0.5
 
     def result(self) -> Outcome:
-        support = self.problem.to_users(self.support()) & (self.problem.scale > 0)[:, None]
+        support = self.problem.to_users(self.support()) & self.problem.live[:, None]
         return Outcome(self.lasso.estimate(), support=support)
 
     def trace(self) -> dict[str, Array]:

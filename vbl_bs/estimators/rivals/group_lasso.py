@@ -26,7 +26,7 @@ class GroupLasso:
         self.sizes, self.starts = sizes, np.cumsum(sizes) - sizes
         self.deviation = np.sqrt(problem.total_noise)[:, None, None, None]
         Y = problem.Y / self.deviation
-        columns = Y[0, ..., 0].size * self._sum((problem.scale > 0).astype(int))
+        columns = Y[0, ..., 0].size * self._sum(problem.live.astype(int))
         level = noise_threshold(columns, 1 / max(sensing.rows, 2), problem.job.is_real)
         self.penalty = np.sqrt(level * sensing.pilots / sensing.rows)  # lambda, (G,)
         largest = np.broadcast_to(sensing.derived(_largest_eigenvalue), len(Y))

@@ -34,7 +34,7 @@ class Jomp(Node):
         super().__init__(problem, options)
         self.sparsity = greedy.fittable(problem, options.sparsity)
         self.pursuit = greedy.Pursuit(problem, self.sparsity)
-        self.live = problem.scale > 0
+        self.live = problem.live
 
     def step(self) -> Step:
         for found in range(min(self.options.common_sparsity, self.sparsity)):

@@ -40,7 +40,7 @@ class WeightedL1(Node):
         if self.weights is None:
             self.lasso.solve()
             common, own = self.elect(greedy.row_power(self.lasso.estimate()))
-            self.support = (common | own) & (self.problem.scale > 0)[:, None]
+            self.support = (common | own) & self.problem.live[:, None]
             self.weights = np.where(common, 0, np.where(own, self.options.own_weight, 1))
         return Step(self.problem.cluster_sum(~self.lasso.solve(self.weights)) == 0)
 
