@@ -2,8 +2,9 @@
 
     python -m benchmarks.accuracy [FILE.npz ...] [--array ula] [--frames 20] [--seed 0]
 
-Without files it runs the built-in cases. A file holds H (drop, user, [subband,] rx, tx) and
-groups, and is sounded with N/4 pilots at 20 dB. The textbook estimators see unquantized samples.
+Without files it runs the built-in cases, and measures the messages and tracking. A file holds
+H (drop, user, [subband,] rx, tx) and groups, and is sounded with N/4 pilots at 20 dB. The textbook
+estimators see unquantized samples.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from threadpoolctl import threadpool_limits
 
 import vbl_bs
 from benchmarks import channels, textbook
+from vbl_bs.estimators.bounds import genie_lmmse
 
 PAPER = channels.Scenario(pilot_kind="binary")
 OFF_GRID = channels.Scenario(pilots=64, spread_db=4)
@@ -68,6 +70,39 @@ def row(name, frames, settings):
     return f"| {name} | {' | '.join(cells)} | {10 * np.log10(np.median(ratios)):+.1f} |"
 
 
+def messages(seed, count):
+    """What the messages cost in the paper's scenario, and are worth with one user a PU."""
+    frames = list(vbl_bs.Scenario().frames(count, seed))
+    for name in ("dvbl-plus", "dvbl"):
+        cost = [(e.rounds, e.message_bytes) for e in vbl_bs.stream(frames, algorithm=name)]
+        rounds, sent = np.mean(cost, axis=0)
+        print(f"{name}: {rounds:.0f} rounds and {sent:,.0f} message bytes a frame")
+    alone = vbl_bs.Scenario(pilots=36, clusters=20, common_rows=20, cluster_rows=0)
+    frames = list(alone.frames(count, seed))
+    for exchange in (True, False):
+        H_hat = [e.H_hat for e in vbl_bs.stream(frames, exchange=exchange)]
+        print(f"one user a PU, exchange={exchange}: {channels.nmse_db(frames, H_hat):.1f} dB")
+
+
+def tracking(seed, runs=5):
+    """Frame by frame with 26 pilots. The supports change after the tenth."""
+    scenario = vbl_bs.Scenario(pilots=26, fresh_pilots=True, support_frames=10)
+    runs = [list(scenario.frames(13, seed + run)) for run in range(runs)]
+    solvers = {
+        "tracked": lambda frames: [e.H_hat for e in vbl_bs.stream(frames, track=True)],
+        "untracked": lambda frames: [e.H_hat for e in vbl_bs.stream(frames)],
+        "genie": lambda frames: [genie_lmmse(frame) for frame in frames],
+    }
+    shown = (1, 2, 3, 5, 10, 11, 12, 13)
+    print(f"| frame | {' | '.join(map(str, shown))} |\n{'|---' * (len(shown) + 1)}|")
+    for name, solve in solvers.items():
+        done = [solve(frames) for frames in runs]
+        errors = (
+            channels.nmse_db([r[f - 1] for r in runs], [d[f - 1] for d in done]) for f in shown
+        )
+        print(f"| {name} | {' | '.join(f'{error:.1f}' for error in errors)} |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("files", nargs="*", type=Path)
@@ -84,6 +119,9 @@ def main():
     for path in args.files or [files("vbl_bs") / "samples" / "uma.npz"]:
         frames = list(stored_frames(np.random.default_rng(args.seed), path, args.frames))
         print(row(path.name, frames, {"array": args.array}), flush=True)
+    if not args.files:
+        messages(args.seed, args.frames)
+        tracking(args.seed)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What dvbl-plus promises, against the genie and against textbook estimators."""
 
 from dataclasses import replace
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def best_sbl(frames):
         ({"pilots": 36}, 7, 1.8),
         ({"wrong_groups": True}, 7, 0.8),
         ({"snr_db": 80, "leakage": 1e-6}, None, 0.5),
-        ({}, 3, 6.7),  # treating the cells as noise gives 7, and 17.5 at one bit
+        ({}, 3, 6.7),  # treating the cells as noise loses 0.7 dB more
         ({}, 1, 17.0),
     ],
     ids=str,
@@ -95,8 +96,6 @@ def test_a_slice_of_the_random_sweep(number):
 
 
 def stored_frames():
-    from importlib.resources import files
-
     stored = np.load(files("vbl_bs") / "samples" / "uma.npz")
     noise_var = np.full(len(stored["groups"]), stored["noise_var"])
     drops = zip(stored["H"], stored["R"], strict=True)
@@ -212,3 +211,23 @@ def test_noise_that_spare_pilots_prove_is_remarked_on():
     (frame,) = draw(SMALL, 1, pilots=100, snr_db=10)
     with pytest.warns(UserWarning, match="far below"):
         vbl_bs.estimate(frame.R, frame.Q, frame.noise_var / 100, frame.groups)
+
+
+def test_a_few_rows_among_very_many_do_not_unsettle_it():
+    for frame in draw(PAPER, antennas=1024, pilots=64, counts=(4, 2, 1)):
+        estimate = vbl_bs.estimate(*inputs(frame))
+        assert estimate.rounds <= 8
+        assert nmse_db([frame], [estimate.H_hat]) < theirs([frame], textbook.genie) + 0.5
+
+
+def test_one_row_is_found_from_two_pilots():
+    sizes = {"antennas": 16, "pilots": 2, "rx": 4, "clusters": 8, "counts": (0, 0, 1)}
+    frames = draw(SMALL, snr_db=58, leakage=0, **sizes)
+    assert ours(frames, bits=None) < -40
+
+
+def test_with_spare_pilots_at_high_snr_it_still_gains_on_least_squares():
+    _, frames = robustness.draw(seed=0, number=28, frames=3)
+    assert ours(frames, bits=None) < theirs(frames, textbook.flat_lmmse) - 3
+    frames = draw(SMALL, antennas=24, pilots=32, snr_db=58, leakage=0)
+    assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 0.5

@@ -32,6 +32,9 @@ class Cavity:
         self.m, self.r = np.zeros((2, users, sets, columns, rows), samples.Y.dtype)
         self.g = samples.power[:, None, None].repeat(rows, axis=2)
         self.tau, self.predicted, self.energy = np.full((3, users, sets, rows), 1 / UNSEEN, "f4")
+        # Among many rows to a pilot, some resemble the active ones, and for all users alike. So
+        # the first rounds trust the cavity less, until the active rows have been taken out.
+        self._caution = min(max(rows / (5 * samples.sensing.pilots) - 1, 0), 1)
         self.exact = np.zeros(users, bool)  # who has left message passing
         self.exact_rounds = np.zeros(users, int)
         self.log_evidence = np.full(users, -np.inf)  # ln p(Y) - ln p(r), from exact rounds
@@ -42,6 +45,7 @@ class Cavity:
             self._pass_messages(users, sweeps)
         if (users := index_of(wanted & self.exact)) is not None:
             self._solve(users)
+        self._caution /= 2
 
     def match(self, wanted: Array, gain: Array, slope: Array) -> None:
         """New stand-ins, for a posterior of mean ``gain`` r and variance ``slope`` tau."""
@@ -133,7 +137,7 @@ class Cavity:
         samples = self.samples
         chance = 0.5 / (samples.weight * samples.Y[0].size) ** 0.5
         self.r[users], self.predicted[users] = r, tau
-        self.tau[users] = tau * np.maximum(misfit - chance, 1)[:, None, None]
+        self.tau[users] = tau * (np.maximum(misfit - chance, 1) + self._caution)[:, None, None]
         self.energy[users] = abs2(r).sum(axis=2) * (1 / r.shape[2])
         if samples.adapts:
             self._refine_samples(users, tau)

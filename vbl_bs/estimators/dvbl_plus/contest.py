@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import expit
 
 from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
-from vbl_bs.estimators.dvbl_plus.fit import Fit, flat_fit, mix, sbl_fit
+from vbl_bs.estimators.dvbl_plus.fit import Fit, common_fit, flat_fit, mix, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
 from vbl_bs.estimators.dvbl_plus.tree import Tree
@@ -34,7 +34,9 @@ class Contest:
         self.problem, self.cavity, self.samples = tree.problem, tree.cavity, tree.samples
         self.on_grid = np.ones(len(self.problem.sizes), bool)
         self.rivals: dict[int, Fit] = {}
-        self.shares: dict[int, float] = {}  # each rival's weight in the estimate
+        self.verdicts: dict[
+            int, tuple[Fit, float]
+        ] = {}  # each rival, and its share of the estimate
         self.profiles: dict[int, Array] = {}  # the last frame's, until this one's are fitted
         self._doubt = _DOUBT * np.sqrt(self.problem.sizes * self.samples.count)
 
@@ -45,8 +47,9 @@ class Contest:
         due[list(self.rivals)] = False
         if not due.any():
             return
-        # A small array passes only if its score also rules out a correlation of one half.
-        limit = min(_ALIKE, self.samples.sensing.rows**0.5 / 2 - _ALIKE)
+        # A large array may have a correlation of a tenth. A small one must rule out one half.
+        perfect = self.samples.sensing.rows**0.5
+        limit = min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE)
         if (doubted := due & (stuck | (self._alike() > limit))).any():
             self._fit(np.flatnonzero(doubted).tolist())
             progress.make_exact(self.problem.to_users(doubted))  # which measures the evidence
@@ -62,10 +65,12 @@ class Contest:
         converging = problem.cluster_sum(progress.load()) < 0.4 * problem.sizes
         for b in contested:
             if np.isfinite(own[b]):
-                self.shares[b] = self._share(b, own[b], self.rivals[b])
+                rival = self._with_common_fit(b)
+                share = self._share(b, own[b], rival)
                 hopeless = progress.steady[b] or (off_grid[b] and not converging[b])
-                if hopeless and self.shares[b] > _DECISIVE:
-                    self.shares[b], self.on_grid[b] = 1.0, False
+                if hopeless and share > _DECISIVE:
+                    share, self.on_grid[b] = 1.0, False
+                self.verdicts[b] = rival, share
 
     def _share(self, cluster: int, log_evidence: float, rival: Fit) -> float:
         return float(expit((rival.log_evidence - log_evidence) / self._doubt[cluster]))
@@ -103,6 +108,15 @@ class Contest:
         for plain in plains:
             fit = mix(fit, plain, self._share(cluster, fit.log_evidence, plain))
         return fit
+
+    def _with_common_fit(self, cluster: int) -> Fit:
+        """It is made afresh in each round, as the others make up their minds."""
+        fit = self.rivals[cluster]
+        if self.samples.sensing.pilots > 2 * _FEW_PILOTS:
+            return fit
+        common = expit(self.tree.prior_odds[cluster])
+        plain = common_fit(self.samples, self.problem.members[cluster], common)
+        return mix(fit, plain, self._share(cluster, fit.log_evidence, plain))
 
     def _spectrum(self, clusters: list[int], real: type) -> Spectrum:
         chosen = np.zeros_like(self.on_grid)

@@ -55,18 +55,25 @@ def sbl_fit(samples: Samples, users: slice, pooled: bool) -> Fit:
         if pooled:
             explained, determined = explained.mean(axis=0), determined.mean(axis=0)
         g = np.maximum(g * explained / determined, 1e-20)
-    X, log_likelihood = gaussian_fit(samples, users, g)
-    determined = np.minimum(determined, 1)
-    error_var = np.mean(np.maximum(g * (1 - determined), noise[:, None] * determined), axis=1)
     cost = np.minimum(1.5 * determined, 1).sum() * np.log(sensing.rows)
-    return Fit(X, error_var, samples.thermal[users].copy(), log_likelihood.sum() - cost)
+    fit, _ = gaussian_fit(samples, users, g)
+    return fit._replace(log_evidence=fit.log_evidence - cost)
 
 
-def gaussian_fit(samples: Samples, users: slice, g: Array) -> tuple[Array, Array]:
-    """The posterior mean for row variances g (users, N), and each user's log-likelihood."""
+def common_fit(samples: Samples, users: slice, common: Array) -> Fit:
+    """LMMSE on the rows that the other clusters hold ``common`` (N,), and on no others."""
+    share = np.maximum(common, 1e-6)
+    return gaussian_fit(samples, users, samples.power[users, None] * share / share.mean())[0]
+
+
+def gaussian_fit(samples: Samples, users: slice, g: Array) -> tuple[Fit, Array]:
+    """LMMSE with row variances g (users, N), and each user's log-evidence."""
     sensing, Y, noise = samples.sensing.of_users(users), samples.Y[users], samples.noise[users]
-    _, q, log_det = marginal(sensing, g, noise, Y)
+    s, q, log_det = marginal(sensing, g, noise, Y)
     X = g[:, None, None] * q
+    determined = np.minimum(g * s.mean(axis=1), 1)
+    variance = np.maximum(g * (1 - determined), np.minimum(g, noise[:, None] * determined))
     misfit = user_power(Y - sensing.forward(X)) * Y[0].size / noise
     misfit += np.vecdot(q, X).real.sum(axis=(1, 2)) + Y.shape[2] * log_det.sum(axis=1)
-    return X, samples.log_rest(users) - samples.weight * misfit
+    each = samples.log_rest(users) - samples.weight * misfit
+    return Fit(X, variance.mean(axis=1), samples.thermal[users].copy(), each.sum()), each

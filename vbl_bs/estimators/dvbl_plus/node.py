@@ -76,10 +76,10 @@ class DvblPlus(Node):
         problem, contest = self.problem, self.contest
         X = self.progress.x.astype(problem.Y.dtype)
         error_var, noise = self.progress.error_var.astype(float), self.samples.thermal.astype(float)
-        for cluster, share in contest.shares.items():
+        for cluster, (rival, share) in contest.verdicts.items():
             users = problem.members[cluster]
             own = Fit(X[users], error_var[users], noise[users], 0)
-            X[users], error_var[users], noise[users], _ = mix(own, contest.rivals[cluster], share)
+            X[users], error_var[users], noise[users], _ = mix(own, rival, share)
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),

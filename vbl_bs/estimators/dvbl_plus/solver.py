@@ -74,13 +74,17 @@ class Solver(Batch):
         self._move(_dot(residual, direction) / curvature, direction, change)
         return guess
 
-    def converge(self, Y: Array, g: Array, noise: Array) -> None:
-        """Conjugate gradients, until each column's residual is well below the noise."""
+    def converge(self, Y: Array, g: Array, noise: Array) -> Array:
+        """Conjugate gradients, until each column's residual is well below the noise.
+
+        Returns what each user (K,) has left over that, in units of the noise.
+        """
         noise = noise[:, None, None, None]
         residual = self._restart(Y, g, noise)
+        allowed = _SOLVED * noise * Y[0, :, 0].size
         direction, last = np.zeros_like(Y), np.ones(1, g.dtype)
         for _ in range(_MAX_STEPS):
-            unsolved = _dot(residual, residual) > _SOLVED * noise * Y[0, :, 0].size
+            unsolved = _dot(residual, residual) > allowed
             if not unsolved.any():
                 break
             whitened = self._precondition(residual)
@@ -91,6 +95,9 @@ class Solver(Batch):
             step = unsolved * size / _dot(direction, pushed)
             self._move(step, direction, change)
             residual -= step * pushed
+        left = np.maximum(_dot(residual, residual) - allowed, 0) / noise
+        total: Array = left.sum(axis=(1, 2, 3))
+        return total
 
     def _restart(self, Y: Array, g: Array, noise: Array) -> Array:
         """Resize z to suit variances that have moved since it was found. Returns Y - C z."""

@@ -17,7 +17,7 @@ from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
-_UPDATES = 3  # of the factors, for each factorisation
+_UPDATES = 3  # of the factors for each factorisation
 _MAX_PASSES = 12
 _SETTLED = 0.05  # nats of evidence that a pass gains, for each sample
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
@@ -80,21 +80,13 @@ class Spectrum(Batch):
         samples, solver, weight = self.samples, self.solver, self.samples.weight
         self.passes += 1
         solver.factorise(self.g, samples.noise, self.sharing)
-        dear = solver.sensing.pilots // (8 * self.sharing * self.Y.shape[2])  # the factorisation
-        for _ in range(min(max(_UPDATES, dear), 3 * _UPDATES)):
+        for _ in range(_UPDATES):
             g = self.g
             determined = solver.weigh(g, samples.noise)
             explained = abs2(solver.improve(self.Y, g, samples.noise)) * g
             self.factors.update(weight * explained, weight * determined)
-        cost = self.factors.review(weight * determined**2)
         log_det, divergence = solver.compare(determined)
-        misfit = np.vecdot(self.Y, solver.z).real.sum(axis=(1, 2))
-        evidence = (
-            self._sum(samples.log_rest(slice(None)) - weight * (misfit + log_det + self.beam_cost))
-            - cost
-        )
-        gain = abs(evidence - self.log_evidence) / (self.size * samples.count)
-        self.log_evidence = evidence
+        gain = self._review(determined, log_det)
         if samples.adapts:
             solver.converge(self.Y, g, samples.noise)
             fitted = self._turn_back(solver.forward(g * solver.q))
@@ -107,10 +99,20 @@ class Spectrum(Batch):
         unlike = may_part & (self._sum(divergence) > _UNLIKE * self.size)
         return ((gain < _SETTLED) | last) & ~unlike, unlike
 
+    def _review(self, determined: Array, log_det: Array) -> Array:
+        """Update each cluster's log-evidence. Returns its change for each sample, (B,)."""
+        samples, before = self.samples, self.log_evidence
+        misfit = np.vecdot(self.Y, self.solver.z).real.sum(axis=(1, 2)) + log_det + self.beam_cost
+        fit = self._sum(samples.log_rest(slice(None)) - samples.weight * misfit)
+        self.log_evidence = fit - self.factors.review(samples.weight * determined**2)
+        change: Array = abs(self.log_evidence - before) / (self.size * samples.count)
+        return change
+
     def _finish(self) -> Iterator[tuple[int, Fit, Array]]:
         samples, solver, g = self.samples, self.solver, self.g
         solver.weigh(g, samples.noise)
-        solver.converge(self.Y, g, samples.noise)
+        unsolved = solver.converge(self.Y, g, samples.noise)
+        log_evidence = self.log_evidence - samples.weight * self._sum(unsolved)
         x = fft.ifft(g * solver.q, axis=1, norm="ortho") if solver.delays else g * solver.q
         X = self._turn_back(angles.to_grid(x, samples.sensing))
         error_var = solver.error_var(g, samples.sensing.derived(angles.probes))
@@ -118,7 +120,7 @@ class Spectrum(Batch):
         for b, cluster in enumerate(self.clusters.tolist()):
             users = slice(b * self.size, (b + 1) * self.size)
             parts = X[users], error_var[users], samples.thermal[users]
-            yield cluster, Fit(*parts, float(self.log_evidence[b])), profiles[b]
+            yield cluster, Fit(*parts, float(log_evidence[b])), profiles[b]
 
     @property
     def g(self) -> Array:
@@ -150,7 +152,7 @@ class Spectrum(Batch):
 def _rotation_cost(powers: Array, count: int, samples: Samples) -> Array:
     """(K,) the log-evidence spent on fitting beams, with ``powers`` (K, M), to ``count`` samples.
 
-    From Minka, "Automatic Choice of Dimensionality for PCA".
+    By Laplace's method: the data fix the angle between two beams as far as their powers differ.
     """
     powers = np.maximum(powers, 0) + count * samples.noise[:, None] / 2
     ratio = powers[:, :, None] / powers[:, None]
