@@ -231,3 +231,8 @@ def test_with_spare_pilots_at_high_snr_it_still_gains_on_least_squares():
     assert ours(frames, bits=None) < theirs(frames, textbook.flat_lmmse) - 3
     frames = draw(SMALL, antennas=24, pilots=32, snr_db=58, leakage=0)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 0.5
+
+
+def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
+    _, frames = robustness.draw(seed=3, number=204, frames=7)
+    assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2

@@ -75,6 +75,15 @@ def neighbour_score(values: Array, sensing: Sensing) -> Array:
     return score
 
 
+def grid_score(variances: Array, sensing: Sensing) -> float:
+    """How far variances (D,) on the grid's own angles exceed those beside them, in deviations."""
+    _, columns, _ = fine_grid(sensing)
+    logs = np.log(variances.reshape(columns, -1).mean(axis=1) + 1e-30)
+    ratio = columns // grid_of(sensing)[1]
+    excess = (2 * logs - np.roll(logs, 1) - np.roll(logs, -1))[::ratio]
+    return float(excess.sum() / np.sqrt(excess @ excess + 1e-30))
+
+
 @lru_cache(16)
 def _neighbours(grid: Grid) -> list[Array]:
     """Each row's next one, along each side of the array."""

@@ -10,7 +10,7 @@ from collections import defaultdict
 import numpy as np
 from scipy.special import expit
 
-from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
+from vbl_bs.estimators.dvbl_plus.angles import grid_score, neighbour_score
 from vbl_bs.estimators.dvbl_plus.fit import Fit, common_fit, flat_fit, mix, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
@@ -21,6 +21,10 @@ from vbl_bs.signal.algebra import Array, abs2
 _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
 _DOUBT = 0.3  # nats: the error of the evidence, over the root of the number of samples
 _DECISIVE = 0.99  # the rival's share
+_ON_GRID = 2.0  # a grid score
+_CONVERGING = 0.4  # a load under which the tree's error falls quickly
+_FAR_BEHIND = 0.2  # nats for each sample
+_CATCHING_UP = 0.7  # the lag over that of the round before
 _FAIR_TRIAL = 6  # exact rounds
 _FEW_PILOTS = 12  # too few for the tree's cavities to be Gaussian
 _BATCH_ENTRIES = 2**20
@@ -38,6 +42,7 @@ class Contest:
             int, tuple[Fit, float]
         ] = {}  # each rival, and its share of the estimate
         self.profiles: dict[int, Array] = {}  # the last frame's, until this one's are fitted
+        self._behind: dict[int, float] = {}  # each tree's lag in the round before
         self._doubt = _DOUBT * np.sqrt(self.problem.sizes * self.samples.count)
 
     def challenge(self, running: Array, stuck: Array) -> None:
@@ -58,19 +63,29 @@ class Contest:
         """Weigh each rival. A tree that is far behind stops, unless it may yet find its rows."""
         if not (contested := [b for b in self.rivals if running[b]]):
             return
-        problem, progress = self.problem, self.progress
-        own = self.tree.log_evidence() + problem.cluster_sum(self.cavity.log_evidence)
-        tried = problem.cluster_sum(self.cavity.exact_rounds) >= _FAIR_TRIAL * problem.sizes
-        off_grid = self._alike() > np.where(tried, _ALIKE, _PLAINLY_ALIKE)
-        converging = problem.cluster_sum(progress.load()) < 0.4 * problem.sizes
-        for b in contested:
+        own = self.tree.log_evidence() + self.problem.cluster_sum(self.cavity.log_evidence)
+        for b, alike in zip(contested, self._alike()[contested], strict=True):
             if np.isfinite(own[b]):
                 rival = self._with_common_fit(b)
                 share = self._share(b, own[b], rival)
-                hopeless = progress.steady[b] or (off_grid[b] and not converging[b])
-                if hopeless and share > _DECISIVE:
+                if share > _DECISIVE and self._hopeless(b, rival.log_evidence - own[b], alike):
                     share, self.on_grid[b] = 1.0, False
                 self.verdicts[b] = rival, share
+
+    def _hopeless(self, cluster: int, behind: float, alike: float) -> bool:
+        """Whether a tree that is ``behind`` in log-evidence has no prospect of finding its rows."""
+        if self.progress.steady[cluster]:
+            return True
+        users = self.problem.members[cluster]
+        if self.progress.load()[users].mean() < _CONVERGING:
+            return False
+        if grid_score(self.profiles[cluster].mean(axis=0), self.samples.sensing) > _ON_GRID:
+            return False
+        if self.cavity.exact_rounds[users].mean() >= _FAIR_TRIAL:
+            return alike > _ALIKE
+        far = _FAR_BEHIND * self.problem.sizes[cluster] * self.samples.count
+        before, self._behind[cluster] = self._behind.get(cluster, np.inf), behind
+        return bool(behind > min(far, _CATCHING_UP * before) and alike > _PLAINLY_ALIKE)
 
     def _share(self, cluster: int, log_evidence: float, rival: Fit) -> float:
         return float(expit((rival.log_evidence - log_evidence) / self._doubt[cluster]))

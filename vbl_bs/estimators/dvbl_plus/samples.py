@@ -71,7 +71,8 @@ class Samples(Batch):
         if (unused := self.count - self.Y[0].size) < 8 or self.coarse:
             return None
         seen = self.outside * self.count / unused - 4 * self.rounding  # some may be clipped
-        return np.where(seen > NOISE_FLOOR, seen, 0)
+        proven: Array = np.where(seen > NOISE_FLOOR, seen, 0)
+        return proven
 
     def _set_noise(self, users: Users, thermal: Array) -> None:
         """The channel's ``power`` is what the noise leaves, or the least that could be noticed."""
