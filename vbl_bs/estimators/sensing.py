@@ -78,6 +78,6 @@ def _cast(sensing: Sensing, dtype: DTypeLike, conjugate: bool) -> Array:
 
 def _apply(rows: Array, matrices: Array) -> Array:
     if matrices.shape[:2] != (1, 1):
-        return rows @ matrices
+        return np.asarray(rows @ matrices)
     product: Array = rows.reshape(-1, rows.shape[-1]) @ matrices[0, 0]  # one GEMM for all users
     return product.reshape(*rows.shape[:-1], -1)

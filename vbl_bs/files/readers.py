@@ -8,7 +8,7 @@ import weakref
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from math import prod
 from pathlib import Path
 from typing import IO, Any
@@ -141,7 +141,10 @@ class _Compressed:
         dataset = self._dataset
         copy = _scratch(self, dataset.nbytes)
         copy.truncate(dataset.nbytes)
-        mapped = partial(np.memmap, copy, dataset.dtype, "r+", 0, dataset.shape)
+
+        def mapped() -> Array:
+            return np.memmap(copy, dataset.dtype, "r+", 0, dataset.shape)
+
         for chunk in dataset.iter_chunks():
             mapped()[chunk] = dataset[chunk]
         return mapped

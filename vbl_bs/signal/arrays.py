@@ -54,13 +54,13 @@ class Basis:
     def analyse(self, rows: Array) -> Array:
         """``rows @ A_T``: (..., N) -> (..., G)."""
         if self.dictionary is not None:
-            return rows @ self.dictionary
+            return np.asarray(rows @ self.dictionary)
         return self._dft(rows)
 
     def synthesise(self, rows: Array) -> Array:
         """``rows @ A_T^T``: (..., G) -> (..., N)."""
         if self.dictionary is not None:
-            return rows @ self.dictionary.T
+            return np.asarray(rows @ self.dictionary.T)
         return self._dft(rows)  # the DFT matrix is symmetric
 
     def sensing_matrix(self, Q: Array) -> Array:

@@ -43,7 +43,8 @@ def quantize(samples: Array, step: Array | float, bits: int) -> Array:
 
 def levels(codes: Array, step: Array | float, bits: int) -> Array:
     """The quantizer's output: the centre of each cell."""
-    return (codes - ((1 << (bits - 1)) - 0.5)) * step
+    centres: Array = (codes - ((1 << (bits - 1)) - 0.5)) * step
+    return centres
 
 
 def cell_edges(codes: Array, step: Array | float, bits: int) -> tuple[Array, Array]:

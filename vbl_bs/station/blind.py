@@ -66,7 +66,8 @@ def _first_look(
     order = np.argsort(np.concatenate(clusters))
 
     def gather(name: str) -> Array:
-        return np.concatenate([answer[name] for answer in answers])[order]
+        values: Array = np.concatenate([answer[name] for answer in answers])[order]
+        return values
 
     noise_var = noise_var if known else gather("noise") * gather("scale") ** 2
     return gather("X"), gather("error_var"), noise_var

@@ -93,7 +93,7 @@ class Dcomp(Node):
         votes[self.support | (votes < 2)] = 0
         votes[clusters, self.proposal] += ~votes.any(axis=1)
         while (adding := votes.any(axis=1) & (self.room > 0)).any():
-            best = votes.argmax(axis=1)
+            best = np.asarray(votes.argmax(axis=1))
             self.pursuit.add(to_users(best), to_users(adding))
             votes[clusters, best] = 0
 
