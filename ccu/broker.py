@@ -231,7 +231,7 @@ class Broker:
         able = self._able(run.job.algorithm)
         if able and self._opens is not None and self._now >= self._opens:
             loads = {member: sum(seat.users for seat in self._seats(member)) for member in able}
-            for member, clusters in place(run, loads).items():
+            for member, clusters in place(run, loads):
                 if not self._owed(member):
                     member.heard = self._now
                 self.outbox.append((member.id, run.seat(next(self._seat_ids), member, clusters)))

@@ -3,20 +3,33 @@
 from ccu.members import Member
 from ccu.run import Run
 
+Places = list[tuple[Member, list[int]]]
 
-def place(run: Run, loads: dict[Member, int]) -> dict[Member, list[int]]:
-    """Deal a run's orphans, largest first, each to the member with the fewest of its users.
 
-    ``loads`` counts every run's users on each member, and breaks ties. A member on which the
-    run has raised an exception comes last.
+def place(run: Run, loads: dict[Member, int]) -> Places:
+    """Seats for a run's orphans. ``loads`` counts every run's users on each member."""
+    if run.teams:
+        # Clusters that began in one node stay in one, so that a replay even rounds alike.
+        return _deal([team for team in run.teams if team[0] in run.orphans], run, loads)
+    if run.job.centralized:
+        return _deal([run.orphans], run, loads)
+    teams: dict[Member, list[int]] = {}
+    for member, clusters in _deal([[cluster] for cluster in run.orphans], run, loads):
+        teams[member] = sorted(teams.get(member, []) + clusters)
+    return list(teams.items())
+
+
+def _deal(units: list[list[int]], run: Run, loads: dict[Member, int]) -> Places:
+    """Largest first, each to the member with the fewest of the run's users, then of all users.
+
+    A member on which the run has raised an exception comes last.
     """
-    units = [run.orphans] if run.job.centralized else [[cluster] for cluster in run.orphans]
     held = dict.fromkeys(loads, 0)
     for seat in run.seats:
         held[seat.member] += seat.users
-    places: dict[Member, list[int]] = {}
+    places = []
     for unit in sorted(units, key=run.users, reverse=True):
         member = min(held, key=lambda m: (m in run.failed_on, held[m], loads[m], m.number))
         held[member] += run.users(unit)
-        places[member] = sorted(places.get(member, []) + unit)
+        places.append((member, unit))
     return places

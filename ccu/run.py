@@ -55,6 +55,7 @@ class Run:
         self.policy = submit.policy
         self.orphans = list(range(len(self.job.clusters)))
         self.seats: list[Seat] = []
+        self.teams: list[list[int]] = []  # the clusters of each seat, as first dealt
         self.lost: list[int] = []
         self.strikes: Counter[int] = Counter()
         self.failed_on: set[Member] = set()
@@ -83,6 +84,8 @@ class Run:
         """Give orphans to a member, with everything that it needs to catch up."""
         seat = Seat(seat_id, self, member, clusters, Usage(member.number, member.pid, clusters))
         self.seats.append(seat)
+        if clusters not in self.teams:
+            self.teams.append(clusters)
         self._usage.append(seat.usage)
         self.orphans = [cluster for cluster in self.orphans if cluster not in clusters]
         if any(cluster in self.strikes for cluster in clusters):

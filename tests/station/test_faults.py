@@ -206,3 +206,11 @@ def test_a_frame_with_no_user_left_predicts_no_error(start):
 def test_drop_does_not_hide_an_algorithm_that_always_raises(start):
     with pytest.raises(vbl_bs.StationError, match="on cue"):
         start().estimate(1e6 * FRAME.R, *inputs(FRAME)[1:], algorithm="fragile", policy="drop")
+
+
+def test_replay_is_exact_even_where_rounding_would_grow(start):
+    station, frame = start(), vbl_bs.Scenario(pilots=28).frame(3, 0)
+    clean = station.estimate(*inputs(frame))
+    hit = station.estimate(*inputs(frame), faults=["kill:0@9", "kill:1@9", "kill:3@9"])
+    assert len(failed_pids(hit)) == 3
+    np.testing.assert_array_equal(hit.H_hat, clean.H_hat)
