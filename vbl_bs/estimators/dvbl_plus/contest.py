@@ -38,9 +38,7 @@ class Contest:
         self.problem, self.cavity, self.samples = tree.problem, tree.cavity, tree.samples
         self.on_grid = np.ones(len(self.problem.sizes), bool)
         self.rivals: dict[int, Fit] = {}
-        self.verdicts: dict[
-            int, tuple[Fit, float]
-        ] = {}  # each rival, and its share of the estimate
+        self.verdicts: dict[int, tuple[Fit, float]] = {}  # each rival, and its share
         self.profiles: dict[int, Array] = {}  # the last frame's, until this one's are fitted
         self._behind: dict[int, float] = {}  # each tree's lag in the round before
         self._doubt = _DOUBT * np.sqrt(self.problem.sizes * self.samples.count)
