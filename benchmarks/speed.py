@@ -52,6 +52,12 @@ FEATURES = {
 }
 BASELINES = ("sbl", "msbl")  # for each user, and for each cluster
 CASES = {name: {"algorithm": name} for name in (*BASELINES, *registry.names())} | FEATURES
+# The other cases take many minutes on the big sizes: ask for them with --case.
+USUAL = {
+    "200-users": ["dvbl-plus", "dvbl", *FEATURES],
+    "large": ["dvbl-plus", "multipath", "blind", "1 bit"],
+    "1000-frames": ["dvbl-plus"],
+}
 
 
 def watch(command: list[str | Path]) -> tuple[float, float, str]:
@@ -108,13 +114,11 @@ def through_every_door(keys: dict, count: int) -> list[tuple[float, float]]:
 def doors(sizes: list[str], cases: list[str]) -> None:
     for size in sizes or SIZES:
         scenario, count = SIZES[size]
-        # The Bayesian rivals take minutes on the three big sizes: ask for them with --case.
-        usual = CASES if size in ("small", "paper") else ["dvbl-plus", *FEATURES]
         print(f"\n{size}, {count} frames: ms a frame (peak MB)\n")
         print("| case | `estimate` | x `sbl` | x `msbl` | warm station | cold `run` | `sweep` |")
         print("|---|---|---|---|---|---|---|")
         baselines = [1e3 * warm("estimate", scenario | CASES[b], min(count, 8)) for b in BASELINES]
-        for case in cases or usual:
+        for case in cases or USUAL.get(size, CASES):
             keys = scenario | CASES[case]
             if "array" in keys:
                 keys["array"] = keys["array"].format(columns=keys.get("antennas", 256) // 8)

@@ -44,3 +44,17 @@ def test_the_reference_runs_and_names_every_key_variable_and_limit(cli):
         key for key in (*summary, *result, *Scenario.__struct_fields__) if f"`{key}`" not in text
     ]
     assert all(f"| {limit:,} " in text for limit in limits.LIMITS.values())
+
+
+def test_the_readmes_python_runs_and_every_link_in_the_manual_leads_somewhere():
+    names = {}
+    exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], names)
+    assert nmse_db(names["est"].H_hat, names["frame"].H) < -19
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for path, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text("utf-8")):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+                slugs = [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert anchor in slugs, (page.name, path, anchor)
