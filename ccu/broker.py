@@ -201,7 +201,7 @@ class Broker:
         for run in list(self.runs):
             if result := run.verdict():
                 self._end(run, result)
-            elif all(seat.report for seat in run.seats):
+            elif not run.orphans and run.reported:
                 self._broadcast(run)
         # After a failure the jobs that it hit run alone, so that a guilty one fails alone.
         window = 1 if any(run.failed_on for run in self.runs) else WINDOW
@@ -212,16 +212,16 @@ class Broker:
         self._greet()
 
     def _broadcast(self, run: Run) -> None:
-        idle = [seat.member for seat in run.seats if not self._owed(seat.member)]
-        if closed := run.close_round():
-            for member in idle:
-                member.heard = self._now
+        for seat in run.seats:
+            if not self._owed(seat.member):
+                seat.member.heard = self._now
+        closed = run.close_round()
+        views = [(seat, run.view(closed, seat)) for seat in run.seats]
+        if all(view is closed for _, view in views):  # one message, encoded once
             bundle = m.Bundle([seat.id for seat in run.seats], closed)
-            views = [(seat, run.view(closed, seat)) for seat in run.seats]
-            if all(view is closed for _, view in views):  # one message, encoded once
-                self.outbox += [(peer, bundle) for peer in {s.member.id: 0 for s in run.seats}]
-            else:
-                self.outbox += [(s.member.id, m.Bundle([s.id], view)) for s, view in views]
+            self.outbox += [(peer, bundle) for peer in {s.member.id: 0 for s in run.seats}]
+        else:
+            self.outbox += [(s.member.id, m.Bundle([s.id], view)) for s, view in views]
 
     def _able(self, algorithm: str) -> list[Member]:
         return [member for member in self.members.values() if algorithm in member.algorithms]

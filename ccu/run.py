@@ -139,10 +139,13 @@ class Run:
         seat.report = message
         return True
 
-    def close_round(self) -> Round | None:
-        """Close the open round if every seat has reported."""
-        if self.orphans or not self.seats or not all(seat.report for seat in self.seats):
-            return None
+    @property
+    def reported(self) -> bool:
+        """Whether every seat has reported on the open round."""
+        return all(seat.report for seat in self.seats)
+
+    def close_round(self) -> Round:
+        """Close the open round, in which no cluster is an orphan and every seat has reported."""
         messages: list[bytes | None] = [None] * len(self._answers)
         settled = [True] * self.job.frames
         for seat in self.seats:
@@ -177,7 +180,7 @@ class Run:
             return self.result("failed", f"the frame fails on every PU: {cause.detail}")
         if self.policy == "merge" and self.lost:
             # Let the round end first, so that PUs that fail together are merged together.
-            return self.result("regroup") if all(seat.report for seat in self.seats) else None
+            return self.result("regroup") if self.reported else None
         return None if self.seats or self.orphans else self.result("done")
 
     def result(self, status: Status, detail: str = "") -> Result:

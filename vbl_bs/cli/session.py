@@ -53,8 +53,8 @@ class Session:
         given = overrides | keys
         config = Config.load(name, given)
         # A few keys, such as array, may also stand in the file's [estimator].
-        shadowed = {f"estimator.{key}": given[key] for key in given.keys() & config.estimator}
-        config = config.override({key: given.get(key, value) for key, value in shadowed.items()})
+        shadowed = given.keys() & config.estimator
+        config = config.override({f"estimator.{key}": given[key] for key in shadowed})
         inputs = [*map(Path, registry.plugins), *([find_config(name)] if name else [])]
         return cls(config, inputs, **outputs)
 

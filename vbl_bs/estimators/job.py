@@ -56,3 +56,11 @@ class Job(Struct, frozen=True, kw_only=True):
     def slots(self, clusters: list[int]) -> list[int]:
         """Where ``clusters`` stand in a list over all clusters of all frames."""
         return [f * len(self.clusters) + c for f in range(self.frames) for c in clusters]
+
+
+def members_of(groups: Array) -> list[list[int]]:
+    """The users of each cluster, in the order of the labels."""
+    members: dict[object, list[int]] = {label: [] for label in sorted(set(groups.tolist()))}
+    for user, label in enumerate(groups.tolist()):
+        members[label].append(user)
+    return list(members.values())

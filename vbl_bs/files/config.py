@@ -70,14 +70,14 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
     ) -> Config:
         """Keys may be nested, dotted or bare. Paths in ``tables`` are relative to ``folder``."""
         values: dict[str, Any] = {}
-        for key, value in _leaves(tables):
+        for key, value in leaves(tables):
             if qualify(key) in values:
                 raise InputError(f"{qualify(key)} is set twice: keep one")
             values[qualify(key)] = value
         for key in values.keys() & _PATHS if folder else ():
             if isinstance(values[key], str) and not values[key].startswith("sample:"):
                 values[key] = str(Path(folder or "", Path(values[key]).expanduser()).absolute())
-        nested = _nested(values | {qualify(k): value for k, value in _leaves(overrides or {})})
+        nested = _nested(values | {qualify(k): value for k, value in leaves(overrides or {})})
         nested["files"] = validated(nested.get("files", {}), Files, "files key")
         nested["station"] = validated(nested.get("station", {}), Station, "station key")
         config = validated(nested, cls, "key")
@@ -113,13 +113,18 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"cannot read {path} ({error.strerror}): check the file") from None
 
 
+def spelled(name: str) -> str:
+    """A key or a metric as it is known, whatever its case and dashes."""
+    return name.strip().lower().replace("-", "_")
+
+
 def qualify(key: str) -> str:
     """The dotted form of a key. A bare key that no other table has is the estimator's."""
     head, dot, rest = key.strip().partition(".")
-    head = head.lower().replace("-", "_")
+    head = spelled(head)
     if head in _TABLES and dot:
         name, dot, entry = rest.partition(".")
-        return f"{head}.{name.lower().replace('-', '_')}{dot}{entry}"
+        return f"{head}.{spelled(name)}{dot}{entry}"
     if head in _TABLES:
         raise InputError(f"{head} is a table: set one of its keys, as in {head}.KEY")
     if dot and head not in ("variables", "select"):
@@ -129,10 +134,11 @@ def qualify(key: str) -> str:
     )
 
 
-def _leaves(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def leaves(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested tables, under its dotted key."""
     for key, value in tables.items():
         if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
+            yield from leaves(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
 

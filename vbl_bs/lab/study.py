@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
-from vbl_bs.files.config import qualify, read_toml
+from vbl_bs.files.config import leaves, qualify, read_toml, spelled
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.validation import validated
 
@@ -95,11 +95,6 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def spelled(name: str) -> str:
-    """A key or a metric as it is known, whatever its case and dashes."""
-    return name.strip().lower().replace("-", "_")
-
-
 def take(table: Table, names: Collection[str]) -> Table:
     """Remove from ``table`` the keys that spell one of ``names``, and return them."""
     taken: Table = {}
@@ -125,14 +120,11 @@ def column(key: str) -> str:
     return short if qualify(short) == full else full
 
 
-def flatten(tables: Mapping[str, Any], prefix: str = "") -> Table:
+def flatten(tables: Mapping[str, Any]) -> Table:
     """Nested tables as one, keyed by short names."""
     flat: Table = {}
-    for key, value in tables.items():
-        nested = isinstance(value, Mapping)
-        leaves = flatten(value, f"{prefix}{key}.") if nested else {column(prefix + key): value}
-        for name, leaf in leaves.items():
-            _set_once(flat, name, leaf)
+    for key, value in leaves(tables):
+        _set_once(flat, column(key), value)
     return flat
 
 

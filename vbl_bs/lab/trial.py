@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
@@ -16,10 +14,9 @@ from vbl_bs.lab.metrics import METRICS, TIMES, Attempt
 from vbl_bs.lab.references import REFERENCES, reference_estimate
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.base_station import BaseStation
-from vbl_bs.station.in_process import InProcess
+from vbl_bs.station.in_process import InProcess, one_blas_thread
 from vbl_bs.station.result import Estimate
 
-_thread_pools = cache(ThreadpoolController)
 _warm: set[tuple[str, BaseStation | None]] = set()
 
 
@@ -41,7 +38,7 @@ class Trial:
 
     def run(self, station: BaseStation | None = None) -> list[Record]:
         # Rounding depends on the number of threads, which differs among kinds of worker.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             return list(self._records(station))
 
     def _records(self, station: BaseStation | None) -> Iterator[Record]:

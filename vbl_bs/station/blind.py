@@ -10,7 +10,7 @@ from vbl_bs.errors import InputError
 from vbl_bs.estimators import grouping
 from vbl_bs.estimators.dvbl_plus import DvblPlus
 from vbl_bs.estimators.host import solve
-from vbl_bs.estimators.job import Job
+from vbl_bs.estimators.job import Job, members_of
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.station.settings import Settings
@@ -50,7 +50,7 @@ def _first_look(
     sensing: Sensing, Y: Array, noise_var: Array, known: bool, labels: Array, bits: int | None
 ) -> tuple[Array, Array, Array]:
     """X and its error variance at unit received power, and the noise variance in Y's units."""
-    clusters = [np.flatnonzero(labels == label).tolist() for label in np.unique(labels)]
+    clusters = members_of(labels)
     options = DvblPlus.Options()
     job = Job(
         algorithm="dvbl-plus",

@@ -1,6 +1,7 @@
 """The driver that runs every node in the calling process."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 from functools import cache
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
@@ -15,6 +16,12 @@ from vbl_bs.station.settings import Settings
 _thread_pools = cache(ThreadpoolController)
 
 
+def one_blas_thread() -> AbstractContextManager[object]:
+    """The matrices are small, so more threads only contend. They also round differently."""
+    limit: AbstractContextManager[object] = _thread_pools().limit(limits=1, user_api="blas")
+    return limit
+
+
 class InProcess(Driver):
     """One node holds all of a frame's clusters, and their messages pass through the codec."""
 
@@ -24,8 +31,7 @@ class InProcess(Driver):
         if settings.faults:
             raise InputError("faults are done to real processes: use BaseStation")
         for r in requests:
-            # The matrices are small: more threads only contend.
-            with _thread_pools().limit(limits=1, user_api="blas"):
+            with one_blas_thread():
                 answers, (tally,) = solve(
                     r.job, r.pilots.sensing, r.Y[None], r.noise_var[None], r.memory
                 )

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators.host import Answer
-from vbl_bs.estimators.job import MAX_BATCH
+from vbl_bs.estimators.job import MAX_BATCH, members_of
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.estimators.payloads import pack
 from vbl_bs.station.client import Client
-from vbl_bs.station.request import Reply, Request, members_of
+from vbl_bs.station.request import Reply, Request
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire import messages as m
 from vbl_bs.wire.codec import unpack_answer

@@ -13,7 +13,7 @@ from vbl_bs import limits
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.graphs import neighbours
 from vbl_bs.estimators.host import Answer
-from vbl_bs.estimators.job import Job
+from vbl_bs.estimators.job import Job, members_of
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.arrays import to_angles
@@ -183,14 +183,6 @@ def prepare(
     kept = last.clusters if last else {}
     memory = Memory(groups, (*Y.shape[:3], pilots.sensing.rows), kept)
     return Request(index, job, pilots, Y, noise_var, groups, memory, shape)
-
-
-def members_of(groups: Array) -> list[list[int]]:
-    """The users of each cluster, in the order of the labels."""
-    members: dict[object, list[int]] = {label: [] for label in sorted(set(groups.tolist()))}
-    for user, label in enumerate(groups.tolist()):
-        members[label].append(user)
-    return list(members.values())
 
 
 def _noise(frame: Frame, users: int) -> Array | None:
