@@ -120,10 +120,12 @@ def dft_pilot_frames():
         lambda: draw(PAPER, snr_db=0),
         lambda: draw(SMALL, kind="iid"),
         lambda: draw(LUMPS, pilots=128),
+        lambda: draw(Scenario(kind="lumps", pilots=64, counts=(2, 1, 1))),
+        lambda: draw(Scenario(kind="paths", pilots=64, counts=(6, 4, 2))),
         stored_frames,
         dft_pilot_frames,
     ],
-    ids=["sparse", "0 dB", "iid", "T > N", "3GPP", "rows that the pilots miss"],
+    ids=["sparse", "0 dB", "iid", "T > N", "lumps", "paths", "3GPP", "rows that the pilots miss"],
 )
 def test_error_var_is_within_two_db(make):
     ratios = []
@@ -236,3 +238,21 @@ def test_with_spare_pilots_at_high_snr_it_still_gains_on_least_squares():
 def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
     _, frames = robustness.draw(seed=3, number=204, frames=7)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2
+
+
+@pytest.mark.parametrize(
+    ("seed", "number"),
+    [(11, 95), (10, 33), (4, 140), (14, 253), (4, 152), (14, 79), (13, 240)],
+    ids=[
+        "pilots that confuse rows",
+        "three pilots",
+        "two shared rows from three pilots",
+        "users at the edge of recovery",
+        "rows of many strengths",
+        "a weak shared row",
+        "short blocks and spare pilots",
+    ],
+)
+def test_hard_corners_of_the_sweep(seed, number):
+    _, frames = robustness.draw(seed, number, frames=10)
+    assert robustness.excess_db(frames) < robustness.ALLOWED_DB

@@ -1,6 +1,6 @@
 """Each part of dvbl-plus against a slow, direct computation."""
 
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import pytest
@@ -9,10 +9,12 @@ from scipy.stats import truncnorm
 
 from vbl_bs.estimators.dvbl_plus import angles
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
-from vbl_bs.estimators.dvbl_plus.fit import flat_fit
+from vbl_bs.estimators.dvbl_plus.fit import Fit, blend
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
+from vbl_bs.estimators.dvbl_plus.plain import flat_fit
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
+from vbl_bs.estimators.dvbl_plus.supports import Beam
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Inbox
@@ -74,9 +76,9 @@ def test_for_a_flat_prior_every_route_gives_the_same_cavity_and_evidence(rng, pi
     C = problem.noise[0] * np.eye(pilots) + power * Phi @ Phi.conj().T
     total = exact.tau + power
     rows = -2 * np.sum(exact.energy / total + np.log(total))
-    flat = flat_fit(samples, slice(None))
+    flat = flat_fit(samples)
     assert exact.log_evidence[0] + rows == pytest.approx(log_density(Y, C), rel=1e-4)
-    assert flat.log_evidence == pytest.approx(log_density(Y, C), rel=1e-4)
+    assert flat.log_evidence[0] == pytest.approx(log_density(Y, C), rel=1e-4)
     np.testing.assert_allclose(
         flat.X[0, 0].T, power * Phi.conj().T @ np.linalg.solve(C, Y.T), atol=1e-4
     )
@@ -91,7 +93,7 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
     gain, _ = tree.infer(heard)
 
     levels = tree.levels[0] * cavity.samples.power[:, None]
-    states = np.array(list(product(range(2), *[range(3)] * 4)))
+    states = np.array(list(product(range(2), *[range(tree.levels.shape[1])] * 4)))
     common, cluster, users = states[:, 0], states[:, 1], states[:, 2:]
     variances = levels[np.arange(3), users]
     for n in range(10):
@@ -103,6 +105,33 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
         weights = np.exp(logs - logsumexp(logs))
         np.testing.assert_allclose(gain[:, 0, n], weights @ (variances / total), atol=1e-5)
         assert tree.common[0, n] == pytest.approx(weights @ common, abs=1e-5)
+
+
+def test_a_beam_that_is_wide_enough_holds_every_support_once(rng):
+    problem = make_problem(rng, [[0, 1]], pilots=4, rows=5)
+    beam, Phi = Beam(Samples(problem), size=2), problem.sensing.Phi[0, 0]
+    for rows in (1, 2, 3):
+        beam.grow()
+        places = np.flatnonzero(beam.log_prior[0] == 0)
+        held = [tuple(np.flatnonzero(beam.on[0, w])) for w in places]
+        assert sorted(held) == list(combinations(range(5), rows))
+        for k, w in product(range(2), places):
+            C = np.eye(4) + (Phi * beam.v[0, k] * beam.on[0, w]) @ Phi.conj().T
+            Y = problem.Y[k, 0] / np.sqrt(problem.noise[k])
+            density = -beam.misfit[0, k, w] - 2 * beam.log_det[0, k, w]
+            assert density == pytest.approx(log_density(Y, C), rel=1e-4)
+            q = Phi.conj().T @ np.linalg.solve(C, Y.T)
+            np.testing.assert_allclose(beam.q[0, k, w], q.T, atol=1e-4)
+
+
+def test_a_blend_has_the_mean_and_variance_of_the_mixture():
+    ones = np.ones(2)
+    first = Fit(np.zeros((2, 1, 1, 3)), ones, ones, np.log([3, 1]))
+    second = Fit(np.full((2, 1, 1, 3), 4.0), 5 * ones, ones, np.zeros(2))
+    together, apart = (blend([first, second], size, doubt=1) for size in (2, 1))
+    np.testing.assert_allclose(together.X[:, 0, 0, 0], [1, 1])
+    np.testing.assert_allclose(apart.X[:, 0, 0, 0], [1, 2])
+    np.testing.assert_allclose(apart.error_var, [2 + 3, 3 + 4])
 
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():

@@ -58,7 +58,7 @@ def test_unrelated_frames_lose_little(channel):
 
 
 def test_an_estimate_carries_the_memory_between_calls_and_drivers(station):
-    frames = small_frames(2, support_frames=0, pilots=10)
+    frames = small_frames(2, support_frames=0, pilots=7)
     first, second = vbl_bs.stream(frames, track=True)
     assert apart_db(station.estimate(*inputs(frames[1]), track=first), second) < -40
     assert apart_db(vbl_bs.estimate(*inputs(frames[1])), second) > -30

@@ -60,10 +60,18 @@ class Cavity:
             self.m, self.g = m, g
             return
         late = np.maximum(self.exact_rounds - _FULL_STEPS, 0)
-        step = np.where(self.exact_rounds > 0, _STEP ** (1 + late), 1) * wanted
+        step = np.where(self.exact_rounds > 0, _STEP ** (1 + late / 2), 1) * wanted
         step = step.astype(np.float32)[:, None, None]
         self.g = step * g + (1 - step) * self.g
         self.m = step[..., None] * m + (1 - step[..., None]) * self.m
+
+    def mean(self, users: Users) -> Array:
+        """The posterior mean under the stand-ins: it fits the samples even where EP wavers."""
+        samples, m, g = self.samples, self.m[users], self.g[users]
+        sensing = samples.sensing.of_users(users)
+        residual = samples.Y[users] - sensing.forward(m)
+        mean: Array = m + g[:, None] * marginal(sensing, g[:, 0], samples.noise[users], residual).q
+        return mean
 
     def restart(self, users: Array) -> None:
         """Go back to flat stand-ins, and on to exact rounds."""

@@ -1,8 +1,8 @@
 """The prior of channels off the grid: each variance is a product of factors.
 
 A factor belongs to a cluster, a user or a column, and is either smooth over the angles or free at
-each one. Its coefficients have an inverse-gamma prior about 1, whose stiffness is learned from the
-evidence. So the data choose between one flat variance, a cluster's spectrum and a user's paths.
+each one. Its coefficients have an inverse-gamma prior, whose centre and stiffness each cluster
+learns. So the data choose between one flat variance, a cluster's spectrum and a user's paths.
 
 Arrays are (B clusters, users, columns, polarisations, D angles).
 """
@@ -14,7 +14,7 @@ from vbl_bs.estimators.dvbl_plus.batch import Batch
 from vbl_bs.signal.algebra import Array
 
 _SOFTEST = 0.03
-_PRIOR_COUNT = 3.0  # coefficients that the starting stiffness is worth
+_PRIOR_COUNT = 1.5  # coefficients that the starting stiffness is worth
 _LARGEST = 1e5  # of a coefficient
 _NEW_POWER = 0.1  # the share of a user's power that its past is not asked to explain
 
@@ -38,8 +38,8 @@ class Factor(Batch):
         if self.basis is not None:
             sums = c * _times(sums / old, self.basis.mT)
         explained, determined = sums
-        c = np.minimum((self.stiffness + c * explained) / (self.stiffness + determined), _LARGEST)
-        self.coefficients = c
+        c = (self.stiffness * self._centre() + c * explained) / (self.stiffness + determined)
+        self.coefficients = c = np.minimum(c, _LARGEST)
         self.value = c if self.basis is None else _times(c, self.basis)
         change: Array = self.value / old
         return change
@@ -50,12 +50,18 @@ class Factor(Batch):
         if self.basis is not None:
             information = c**2 * _times(information / self.value**2, self._squares.mT)
         ratio = information / stiffness
-        terms = np.stack([np.log(c) + 1 / c - 1, ratio / (1 + ratio), np.log1p(ratio)])
+        terms = np.stack([np.log(c / self._centre()), ratio / (1 + ratio), np.log1p(ratio)])
         deviance, known, narrowing = terms.sum(axis=(2, 3, 4, 5), keepdims=True)
         learned = (known + _PRIOR_COUNT) / (2 * deviance + _PRIOR_COUNT / self.start)
         self.stiffness = np.maximum(learned, _SOFTEST)
         cost: Array = stiffness * deviance + narrowing / 2
         return cost.ravel()
+
+    def _centre(self) -> Array:
+        """The coefficients' harmonic mean. A fixed centre would hold the empty angles up."""
+        inverse = 1 / self.coefficients
+        centre: Array = inverse[0].size / inverse.sum(axis=(1, 2, 3, 4), keepdims=True)
+        return centre
 
 
 class Factors(Batch):
@@ -68,9 +74,9 @@ class Factors(Batch):
     def __init__(self, profile: Array, sides: list[int], common: Array, past: Array | None) -> None:
         wide, narrow = bumps(*sides, 32)[None], bumps(*sides, 8)[None]
         heard = np.stack([common, 1 - common], axis=1)
-        of_cluster = [Factor(wide, 0.5), Factor(heard, 1), Factor(narrow, 0.5), Factor(None, 4)]
+        of_cluster = [Factor(heard, 1), Factor(narrow, 0.5), Factor(None, 4)]
         of_user = [Factor(narrow, 0.5), Factor(None, 5)]
-        of_column = [Factor(wide, 2), Factor(narrow, 5)]
+        of_column = [Factor(wide, 2), Factor(narrow, 3)]
         self.profile, self.tiers = profile, [of_cluster, of_user, of_column]
         if past is not None:
             parts = np.stack([(1 - _NEW_POWER) * past, np.full_like(past, _NEW_POWER)], axis=1)

@@ -10,7 +10,7 @@ from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
 from vbl_bs.signal.algebra import Array
 
 _DOUBT_PER_PILOT = 1e-3  # the share of the error that rows in doubt may hold
-_CROWDED = 0.7  # the error of a sweep is the load times that of the sweep before
+CROWDED = 0.7  # the error of a sweep is the load times that of the sweep before
 _BELIED = 2.0  # tau over its prediction
 _SHRINKING = 0.6  # a step over the one before
 _FALLING = 0.2  # nats of error in a round
@@ -30,13 +30,13 @@ def guard(progress: Progress) -> Array:
 
     load = progress.load()
     belied = cavity.tau[:, 0, 0] > _BELIED * cavity.predicted[:, 0, 0]
-    if (failing := ((load > _CROWDED) | belied) & ~cavity.exact).any():
+    if (failing := ((load > CROWDED) | belied) & ~cavity.exact).any():
         progress.make_exact(failing)
         cavity.restart(failing)
     stuck: Array = progress.pace > np.maximum(_SHRINKING * progress.last_pace, progress.tolerance)
     stuck &= problem.cluster_sum(progress.fall) < _FALLING * problem.sizes
     if overdue < _GRACE:
-        stuck &= problem.cluster_sum(load) > _CROWDED * problem.sizes
+        stuck &= problem.cluster_sum(load) > CROWDED * problem.sizes
     return stuck
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.angles import fine_grid
 from vbl_bs.estimators.dvbl_plus.contest import Contest
-from vbl_bs.estimators.dvbl_plus.fit import gaussian_fit
+from vbl_bs.estimators.dvbl_plus.plain import gaussian_fit
 from vbl_bs.estimators.payloads import pack, unpack
 from vbl_bs.signal.algebra import Array
 
@@ -26,7 +26,7 @@ def remember(contest: Contest, cluster: int) -> bytes:
         past = np.maximum(_FADE * np.log(tree.up.user_fit[users]), -_SURE).astype(np.float16)
         variances = levels @ tree.belief[users]
     if cluster in contest.rivals:
-        profile = contest.profiles[cluster].astype(np.float32)
+        profile = contest.rivals[cluster].profiles.astype(np.float32)
     return pack(levels, past, variances, profile)
 
 
@@ -40,7 +40,7 @@ def recall(contest: Contest) -> None:
             continue
         levels, past, variances, profile = unpack(memory)
         if profile.shape == (problem.sizes[cluster], columns * rows):
-            contest.profiles[cluster] = profile
+            contest.pasts[cluster] = profile
         if (
             past.shape == tree.past[users].shape
             and (kept := _resume(contest, users, variances)).any()
@@ -54,9 +54,8 @@ def _resume(contest: Contest, users: slice, variances: Array) -> Array:
     flat = cavity.g[users, 0]
     shape = variances / variances.mean(axis=1, keepdims=True)
     remembered = flat * ((1 - _NEW_POWER) * shape + _NEW_POWER)
-    kept: Array = (
-        gaussian_fit(samples, users, remembered)[1] > gaussian_fit(samples, users, flat)[1]
-    )
+    with_past, without = (gaussian_fit(samples, users, g) for g in (remembered, flat))
+    kept: Array = with_past.log_evidence > without.log_evidence
     flat[kept] = remembered[kept]
     cavity.exact[users] = kept
     return kept

@@ -8,7 +8,6 @@ from vbl_bs.estimators import node
 from vbl_bs.estimators.dvbl_plus import memory
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.dvbl_plus.contest import Contest
-from vbl_bs.estimators.dvbl_plus.fit import Fit, mix
 from vbl_bs.estimators.dvbl_plus.guard import guard
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
 from vbl_bs.estimators.dvbl_plus.progress import Progress
@@ -72,14 +71,13 @@ class DvblPlus(Node):
         self.listener.absorb(inbox)  # M2
 
     def result(self) -> Outcome:
-        """The tree's estimate, mixed with its rival's by their evidence."""
+        """The tree's estimate, blended with its rivals' by their evidence."""
         problem, contest = self.problem, self.contest
         X = self.progress.x.astype(problem.Y.dtype)
         error_var, noise = self.progress.error_var.astype(float), self.samples.thermal.astype(float)
-        for cluster, (rival, share) in contest.verdicts.items():
+        for cluster in contest.rivals:
             users = problem.members[cluster]
-            own = Fit(X[users], error_var[users], noise[users], 0)
-            X[users], error_var[users], noise[users], _ = mix(own, rival, share)
+            X[users], error_var[users], noise[users], _ = contest.verdict(cluster)
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),

@@ -19,7 +19,7 @@ from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 _UPDATES = 3  # of the factors for each factorisation
 _MAX_PASSES = 12
-_SETTLED = 0.05  # nats of evidence that a pass gains, for each sample
+_SETTLED = 0.025  # nats of evidence that a pass gains, for each sample
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
 _SPLIT_ENTRIES = 2**26  # the most that users' own factorisations may hold
 _FIRST_WEIGHT = 0.15  # what the tree's energies count for, in columns
@@ -116,11 +116,11 @@ class Spectrum(Batch):
         x = fft.ifft(g * solver.q, axis=1, norm="ortho") if solver.delays else g * solver.q
         X = self._turn_back(angles.to_grid(x, samples.sensing))
         error_var = solver.error_var(g, samples.sensing.derived(angles.probes))
+        fit = Fit(X, error_var, samples.thermal, log_evidence.repeat(self.size) / self.size)
         profiles = self.factors.profile.mean(axis=(2, 3))
         for b, cluster in enumerate(self.clusters.tolist()):
             users = slice(b * self.size, (b + 1) * self.size)
-            parts = X[users], error_var[users], samples.thermal[users]
-            yield cluster, Fit(*parts, float(log_evidence[b])), profiles[b]
+            yield cluster, fit.of_users(users), profiles[b]
 
     @property
     def g(self) -> Array:

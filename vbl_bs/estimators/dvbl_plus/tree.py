@@ -14,9 +14,9 @@ from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
-_LEVELS = np.array([4e-5, 0.1, 0.7], np.float32)  # at first, over the share of common rows
-_OFF = np.array([1, 0, 0], np.float32)
-_ON = np.array([0, 0.36, 0.64], np.float32)
+_LEVELS = np.array([4e-5, 0.015, 0.12, 0.75], np.float32)  # at first, over the share of common rows
+_OFF = np.array([1, 0, 0, 0], np.float32)
+_ON = np.array([0, 0.12, 0.33, 0.55], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
 _PARAMETERS = 14  # that a cluster learns
 _PRIOR_SAMPLES = 50  # that their starting values are worth
@@ -49,6 +49,8 @@ class Tree:
         self.common_rate = np.full((count, 1), rate, np.float32)
         self.cluster_given_common = self._cluster_start[None].repeat(count, 0)  # (B, 2, J)
         self.user_given_cluster = self._user_start[None].repeat(count, 0)  # (B, J, J)
+        self._stride = np.ones(count, np.float32)  # of the lowest level's update
+        self._heading = np.zeros(count, np.float32)
         self.past: Array | None = None  # (K, J, N) log-likelihoods from earlier frames
 
     def infer(self, heard: Array) -> tuple[Array, Array]:
@@ -126,7 +128,11 @@ class Tree:
         echo = 1 + sensing.rows / sensing.pilots  # a floor under all rows also raises their tau
         chance = (echo / (information * self.columns)) ** 0.5  # an excess within it is no evidence
         scored = np.maximum(old[:, 0] + (excess / information - chance) / echo, old[:, 0] / 10)
-        new[:, 0] = np.where(excess < 0, np.minimum(scored, new[:, 0]), scored)
+        move = np.where(excess < 0, np.minimum(scored, new[:, 0]), scored) - old[:, 0]
+        # The cavity lags behind the level, which would circle for ever at a full stride.
+        self._stride[move * self._heading < 0] /= 2
+        self._heading = np.sign(move)
+        new[:, 0] = old[:, 0] + self._stride * move
         self.levels = np.minimum(np.maximum(new, 1e-14), 2 * sensing.rows)
 
     def log_evidence(self) -> Array:

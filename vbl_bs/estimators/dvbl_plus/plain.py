@@ -1,0 +1,57 @@
+"""The textbook models that the others must beat."""
+
+import numpy as np
+
+from vbl_bs.estimators.dvbl_plus.cavity import UNSEEN, squared
+from vbl_bs.estimators.dvbl_plus.fit import Fit, pooled
+from vbl_bs.estimators.dvbl_plus.samples import Samples
+from vbl_bs.estimators.posterior import evidence, marginal
+from vbl_bs.signal.algebra import Array, abs2, user_power
+
+_SBL_ROUNDS, _WARM_ROUNDS = 50, 8
+_ROW_COST = 1.3  # times ln N: for naming a row, and for fitting its variance
+
+
+def flat_fit(samples: Samples) -> Fit:
+    """LMMSE with one variance for all rows, which has nothing to learn."""
+    sensing, Y = samples.sensing, samples.Y
+    power, noise = samples.power[:, None, None, None], samples.noise[:, None, None, None]
+    total = power * sensing.derived(squared)[1] + noise
+    left = sensing.rows - sensing.pilots + np.sum(noise / total, axis=-1).mean(axis=(1, 2))
+    misfit = np.sum(abs2(Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
+    return Fit(
+        power * sensing.adjoint(Y / total),
+        samples.power * left / sensing.rows,
+        samples.thermal.copy(),
+        samples.log_rest(slice(None)) - samples.weight * misfit,
+    )
+
+
+def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:
+    """SBL by MacKay's update, for each run of ``size`` users."""
+    sensing = samples.sensing
+    g = samples.power[:, None] * np.ones(sensing.rows)
+    if start:
+        energy = abs2(start.X).mean(axis=(1, 2)) + start.error_var[:, None]
+        g *= pooled(energy / g, size)
+    for _ in range(_WARM_ROUNDS if start else _SBL_ROUNDS):
+        s, q = evidence(sensing, g, samples.noise, samples.Y)
+        stats = np.stack([abs2(q).mean(axis=(1, 2)), s.mean(axis=1) + UNSEEN], axis=1)
+        explained, determined = pooled(g[:, None] * stats, size).swapaxes(0, 1)
+        g = np.maximum(g * explained / determined, 1e-20)
+    cost = np.minimum(1.5 * determined, _ROW_COST).sum(axis=1) * np.log(sensing.rows) / size
+    fit = gaussian_fit(samples, slice(None), g)
+    return fit._replace(log_evidence=fit.log_evidence - cost)
+
+
+def gaussian_fit(samples: Samples, users: slice, g: Array) -> Fit:
+    """LMMSE with row variances g (users, N)."""
+    sensing, Y, noise = samples.sensing.of_users(users), samples.Y[users], samples.noise[users]
+    s, q, log_det = marginal(sensing, g, noise, Y)
+    X = g[:, None, None] * q
+    determined = np.minimum(g * s.mean(axis=1), 1)
+    variance = np.maximum(g * (1 - determined), np.minimum(g, noise[:, None] * determined))
+    misfit = user_power(Y - sensing.forward(X)) * Y[0].size / noise
+    misfit += np.vecdot(q, X).real.sum(axis=(1, 2)) + Y.shape[2] * log_det.sum(axis=1)
+    log_evidence = samples.log_rest(users) - samples.weight * misfit
+    return Fit(X, variance.mean(axis=1), samples.thermal[users].copy(), log_evidence)
