@@ -117,7 +117,7 @@ def draw_frame(rng, scenario):
     return sound(rng, H, Q, scenario.snr_db, labels, variances)
 
 
-def draw_scenario(rng, work=1e8):
+def draw_scenario(rng, work=np.inf):
     """A random scenario. Those where a round of per-user SBL exceeds `work` are redrawn."""
     while True:
         antennas = round(16 * 32 ** rng.random())

@@ -1,9 +1,10 @@
 """dvbl-plus against the best textbook estimator, over random scenarios.
 
-    python -m benchmarks.robustness [--scenarios 300] [--frames 10] [--seed 0]
+    python -m benchmarks.robustness [--scenarios 300] [--frames 10] [--seed 0] [--work 1e8]
 
 All get the same unquantized samples. It lists the scenarios in which dvbl-plus is more than
-0.5 dB behind, and then fails. The rivals take about ten minutes.
+0.5 dB behind, and then fails. Per-user SBL takes most of an hour, nearly all of it on the
+largest scenarios: --work redraws those in which K N min(T, N)^2 is greater.
 """
 
 import argparse
@@ -19,7 +20,7 @@ RIVALS = (textbook.per_user_sbl, textbook.per_cluster_sbl, textbook.flat_lmmse)
 ALLOWED_DB = 0.5
 
 
-def draw(seed, number, frames, work=1e8):
+def draw(seed, number, frames, work=np.inf):
     rng = np.random.default_rng([seed, number])
     scenario = channels.draw_scenario(rng, work)
     return scenario, [channels.draw_frame(rng, scenario) for _ in range(frames)]
@@ -37,11 +38,12 @@ def main():
     parser.add_argument("--scenarios", type=int, default=300)
     parser.add_argument("--frames", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--work", type=float, default=np.inf)
     args = parser.parse_args()
 
     by_kind, behind = {kind: [] for kind in channels.KINDS}, 0
     for number in range(args.scenarios):
-        scenario, frames = draw(args.seed, number, args.frames)
+        scenario, frames = draw(args.seed, number, args.frames, args.work)
         by_kind[scenario.kind].append(excess := excess_db(frames))
         if not excess <= ALLOWED_DB:
             behind += 1

@@ -1,6 +1,7 @@
-"""Textbook estimators to compare with, in plain NumPy and double precision."""
+"""Textbook estimators to compare with, in NumPy and double precision."""
 
 import numpy as np
+from scipy.linalg.lapack import zpotrf, ztrtri
 
 
 def whitened_model(frame):
@@ -20,25 +21,37 @@ def channels(frame, X):
     return H.reshape(frame.H.shape)
 
 
-def inverse_times(Phi, variances):
-    """C^-1 Phi, with C = I + Phi diag(variances) Phi^H, solved on the smaller side."""
-    pilots, rows = Phi.shape
-    if pilots <= rows:
-        return np.linalg.solve(np.eye(pilots) + (Phi * variances) @ Phi.conj().T, Phi)
-    return Phi @ np.linalg.inv(np.eye(rows) + variances[:, None] * (Phi.conj().T @ Phi))
-
-
 def lmmse(Phi, Y, variances):
-    return variances[:, None] * (inverse_times(Phi, variances).conj().T @ Y)
+    C = np.eye(len(Phi)) + (Phi * variances) @ Phi.conj().T
+    return variances[:, None] * (Phi.conj().T @ np.linalg.solve(C, Y))
+
+
+def by_pilots(Phi, Y, variances):
+    """The mean of X, and how far Y determines each of its rows, from a T x T system."""
+    W = np.linalg.solve(np.eye(len(Phi)) + (Phi * variances) @ Phi.conj().T, Phi)
+    return variances[:, None] * (W.conj().T @ Y), variances * np.vecdot(W, Phi, axis=0).real
+
+
+def by_rows(gram, matched, variances):
+    """The same from Phi^H Phi and Phi^H Y, which is cheaper once few rows are left."""
+    deviation = np.sqrt(variances)[:, None]
+    factor, _ = zpotrf(np.eye(len(gram)) + gram * (deviation * deviation.T), lower=1)
+    W, _ = ztrtri(factor, lower=1)
+    mean = deviation * ((W @ (deviation * matched)).conj().T @ W).conj().T
+    return mean, np.maximum(1 - np.vecdot(W, W, axis=0).real, 1e-15)
 
 
 def sbl(Phi, Y):
     """Multi-column sparse Bayesian learning with MacKay's update and pruning."""
     variances = np.full(Phi.shape[1], np.mean(abs(Y) ** 2))
+    gram, matched = Phi.conj().T @ Phi, Phi.conj().T @ Y
     for _ in range(500):
-        live = np.flatnonzero(variances)
-        old, W = variances[live], inverse_times(Phi[:, live], variances[live])
-        new = old * np.mean(abs(W.conj().T @ Y) ** 2, 1) / np.vecdot(W, Phi[:, live], axis=0).real
+        old = variances[live := np.flatnonzero(variances)]
+        if len(live) > 2 * len(Phi):
+            mean, determined = by_pilots(Phi[:, live], Y, old)
+        else:
+            mean, determined = by_rows(gram[live][:, live], matched[live], old)
+        new = np.mean(abs(mean) ** 2, 1) / determined
         variances[live] = np.where(new > 1e-4 * new.max(), new, 0)
         if abs(new - old).sum() < 1e-3 * old.sum() or new.max() < 1e-12:
             break

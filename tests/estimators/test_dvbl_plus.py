@@ -229,14 +229,14 @@ def test_one_row_is_found_from_two_pilots():
 
 
 def test_with_spare_pilots_at_high_snr_it_still_gains_on_least_squares():
-    _, frames = robustness.draw(seed=0, number=28, frames=3)
+    _, frames = robustness.draw(seed=0, number=28, frames=3, work=1e8)
     assert ours(frames, bits=None) < theirs(frames, textbook.flat_lmmse) - 3
     frames = draw(SMALL, antennas=24, pilots=32, snr_db=58, leakage=0)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 0.5
 
 
 def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
-    _, frames = robustness.draw(seed=3, number=204, frames=7)
+    _, frames = robustness.draw(seed=3, number=204, frames=7, work=1e8)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2
 
 
@@ -254,5 +254,5 @@ def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
     ],
 )
 def test_hard_corners_of_the_sweep(seed, number):
-    _, frames = robustness.draw(seed, number, frames=10)
+    _, frames = robustness.draw(seed, number, frames=10, work=1e8)
     assert robustness.excess_db(frames) < robustness.ALLOWED_DB

@@ -1,7 +1,8 @@
 """Which model explains a cluster: the tree on the grid, or one of its rivals.
 
-The tree is quick, and stands unopposed if it settles on rows that are unrelated to their
-neighbours. Otherwise the rivals are fitted, and all are weighed by their evidence.
+The tree is quick, and stands unopposed if it comes near the noise with rows that are unrelated
+to their neighbours. Otherwise, and with very few pilots, the rivals are fitted, and all are weighed
+by their evidence.
 """
 
 import numpy as np
@@ -10,12 +11,12 @@ from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
 from vbl_bs.estimators.dvbl_plus.fit import Fit, blend, doubt_of
 from vbl_bs.estimators.dvbl_plus.guard import CROWDED
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
-from vbl_bs.estimators.dvbl_plus.rivals import Rivals, fit_rivals
+from vbl_bs.estimators.dvbl_plus.rivals import FEW_PILOTS, Rivals, fit_rivals
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.signal.algebra import Array
 
 _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
-_VERY_FEW_PILOTS = 8  # too few to trust even a tree that settles
+_POOR = 3.0  # the tree's error over the noise
 _DECISIVE = 3.0  # a lag in log-evidence, over its doubt
 _PROMISING = 3.0  # a grid score
 _CONVERGING = 0.4  # a load under which the tree's error falls quickly
@@ -34,18 +35,11 @@ class Contest:
         self._evidence = np.full(len(self.on_grid), -np.inf)  # the tree's
 
     def challenge(self, running: Array, stuck: Array) -> None:
-        """Fit rivals for each ``running`` cluster that is ``stuck``, or may be off the grid."""
-        progress, sensing = self.progress, self.samples.sensing
+        """Fit rivals for each ``running`` cluster whose tree is in doubt."""
+        progress = self.progress
         due = running & (progress.steady | stuck | (progress.rounds == FIRST_ROUND))
         due[list(self.rivals)] = False
-        if not due.any():
-            return
-        alike = self._alike()
-        if sensing.pilots > _VERY_FEW_PILOTS:
-            # A large array may have a correlation of a tenth. A small one must rule out one half.
-            perfect = sensing.rows**0.5
-            due &= stuck | (alike > min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE))
-        if due.any():
+        if due.any() and (due := due & self._suspect(alike := self._alike(), stuck)).any():
             clusters = np.flatnonzero(due).tolist()
             self.rivals.update(fit_rivals(clusters, self.tree, progress, self.pasts))
             for b in clusters:  # a tree that is plainly wrong is not worth an exact round
@@ -75,6 +69,17 @@ class Contest:
             evidence = np.full(size, self._evidence[cluster] / size)
             fits = [*fits, Fit(*estimate, self.samples.thermal[users], evidence)]
         return blend(fits, size, self._doubt(cluster))
+
+    def _suspect(self, alike: Array, stuck: Array) -> Array:
+        """(B,) whether neighbouring rows are ``alike``, or the tree ends far above the noise."""
+        problem, sensing = self.problem, self.samples.sensing
+        # A large array may have a correlation of a tenth. A small one must rule out one half.
+        perfect = sensing.rows**0.5
+        suspect: Array = alike > min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE)
+        excess = problem.cluster_sum(self.progress.error_var / self.samples.noise) / problem.sizes
+        suspect |= (stuck | self.progress.steady) & (excess > _POOR)
+        suspect |= stuck & (sensing.pilots <= FEW_PILOTS) | (sensing.pilots <= FEW_PILOTS / 2)
+        return suspect
 
     def _promising(self, cluster: int, load: float) -> bool:
         """Whether a tree's load is under ``load``, or the spectrum hints at rows on the grid."""

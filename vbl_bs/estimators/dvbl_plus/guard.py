@@ -24,7 +24,7 @@ def guard(progress: Progress) -> Array:
         _polish(progress)
     # The more an exact round costs, the longer the wait for it.
     _, _, columns, pilots = cavity.samples.Y.shape
-    overdue = progress.rounds - min(max(FIRST_ROUND + 1, pilots // (8 * columns)), 20)
+    overdue = progress.rounds - min(max(FIRST_ROUND + 2, pilots // (8 * columns)), 20)
     if overdue < 0:
         return np.zeros_like(progress.steady)
 

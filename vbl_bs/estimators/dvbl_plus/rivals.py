@@ -18,7 +18,7 @@ from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
 from vbl_bs.signal.algebra import Array, abs2
 
-_FEW_PILOTS = 16  # too few for the tree's cavities to be Gaussian
+FEW_PILOTS = 16  # too few for the tree's cavities to be Gaussian
 _ON_GRID = 2.0  # a grid score
 _SURCHARGE = 0.3  # nats for each sample, and each unit of grid score beyond that
 _SEARCH_ENTRIES = 2**16  # of a cluster's channels
@@ -58,7 +58,7 @@ def fit_rivals(
 def _with_plain_fits(spectrum: Spectrum, samples: Samples) -> Iterator[tuple[int, Rivals]]:
     clusters, size = spectrum.clusters, spectrum.size
     plains = [flat_fit(samples)]
-    if few := samples.sensing.pilots <= _FEW_PILOTS:
+    if few := samples.sensing.pilots <= FEW_PILOTS:
         plains += _sparse_fits(samples, size)
     for b, fit, profiles in spectrum.fit():
         # On the grid the spectrum fits row by row, for which Laplace's method charges too little.
