@@ -92,11 +92,12 @@ def _neighbours(grid: Grid) -> list[Array]:
 
 
 @lru_cache(16)
-def bumps(columns: int, rows: int, spacing: float) -> Array:
-    """(knots, D) Gaussian bumps that sum to 1, their knots about ``spacing`` angles apart."""
-    if min(columns, rows) > 1:
-        spacing = spacing**0.5 / 2  # a panel's bins are few and wide
-    return np.kron(_line_of_bumps(columns, spacing), _line_of_bumps(rows, spacing))
+def bumps(columns: int, rows: int, spacing: float) -> list[Array]:
+    """Gaussian bumps that sum to 1, about ``spacing`` angles apart: (1, knots, angles) a side."""
+    if min(columns, rows) == 1:
+        return [_line_of_bumps(columns * rows, spacing)[None]]
+    spacing = spacing**0.5 / 2  # a panel's bins are few and wide
+    return [_line_of_bumps(side, spacing)[None] for side in (columns, rows)]
 
 
 def _line_of_bumps(angles: int, spacing: float) -> Array:

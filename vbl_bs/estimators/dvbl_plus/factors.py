@@ -22,33 +22,34 @@ _NEW_POWER = 0.1  # the share of a user's power that its past is not asked to ex
 class Factor(Batch):
     """A function of the angle for each owner: a positive mix of the rows of ``basis``.
 
-    ``basis`` is (1 or owners, knots, D), or None to leave every angle free. ``stiffness``, the
-    shape of the coefficients' prior, is only a start.
+    ``basis`` holds a matrix (1 or owners, knots, D), or one for each side of a panel, or none to
+    leave every angle free. ``stiffness``, the shape of the coefficients' prior, is only a start.
     """
 
-    def __init__(self, basis: Array | None, stiffness: float) -> None:
+    def __init__(self, basis: list[Array], stiffness: float) -> None:
         self.basis, self.start = basis, stiffness
-        self._squares = np.empty(0) if basis is None else basis**2
+        self._back = [np.ascontiguousarray(side.mT) for side in basis]
+        self._squares = [side**2 for side in self._back]
         self.stiffness = np.full((1, 1, 1, 1, 1), stiffness, np.float32)
         self.coefficients = self.value = np.ones_like(self.stiffness)
 
     def update(self, sums: Array) -> Array:
         """MacKay's update, from the owners' sums of |mu|^2 / g and of g s. Returns new over old."""
         old, c = self.value, self.coefficients
-        if self.basis is not None:
-            sums = c * _times(sums / old, self.basis.mT)
+        if self.basis:
+            sums = c * _times(sums / old, self._back)
         explained, determined = sums
         c = (self.stiffness * self._centre() + c * explained) / (self.stiffness + determined)
         self.coefficients = c = np.minimum(c, _LARGEST)
-        self.value = c if self.basis is None else _times(c, self.basis)
+        self.value = _times(c, self.basis) if self.basis else c
         change: Array = self.value / old
         return change
 
     def review(self, information: Array) -> Array:
         """Learn the stiffness. Returns what the factor costs in log-evidence, by Laplace: (B,)."""
         c, stiffness = self.coefficients, self.stiffness
-        if self.basis is not None:
-            information = c**2 * _times(information / self.value**2, self._squares.mT)
+        if self.basis:
+            information = c**2 * _times(information / self.value**2, self._squares)
         ratio = information / stiffness
         terms = np.stack([np.log(c / self._centre()), ratio / (1 + ratio), np.log1p(ratio)])
         deviance, known, narrowing = terms.sum(axis=(2, 3, 4, 5), keepdims=True)
@@ -72,15 +73,15 @@ class Factors(Batch):
     """
 
     def __init__(self, profile: Array, sides: list[int], common: Array, past: Array | None) -> None:
-        wide, narrow = bumps(*sides, 32)[None], bumps(*sides, 8)[None]
-        heard = np.stack([common, 1 - common], axis=1)
-        of_cluster = [Factor(heard, 1), Factor(narrow, 0.5), Factor(None, 4)]
-        of_user = [Factor(narrow, 0.5), Factor(None, 5)]
+        wide, narrow = bumps(*sides, 32), bumps(*sides, 8)
+        heard = [np.stack([common, 1 - common], axis=1)]
+        of_cluster = [Factor(heard, 1), Factor(narrow, 0.5), Factor([], 4)]
+        of_user = [Factor(narrow, 0.5), Factor([], 5)]
         of_column = [Factor(wide, 2), Factor(narrow, 3)]
         self.profile, self.tiers = profile, [of_cluster, of_user, of_column]
         if past is not None:
             parts = np.stack([(1 - _NEW_POWER) * past, np.full_like(past, _NEW_POWER)], axis=1)
-            of_user.insert(0, remembered := Factor(parts, 0.5))
+            of_user.insert(0, remembered := Factor([parts], 0.5))
             remembered.value = parts.sum(axis=1).reshape(*profile.shape[:2], 1, 1, -1)
             self.profile *= remembered.value
 
@@ -109,8 +110,11 @@ def _tier_sums(columns: Array) -> tuple[Array, Array, Array]:
     return users.sum(axis=-4, keepdims=True), users, columns
 
 
-def _times(rows: Array, matrices: Array) -> Array:
-    """Each owner's rows times its matrix, in one product if they all have the same."""
-    shape = (-1,) if len(matrices) == 1 else (*rows.shape[:-5], len(matrices), -1)
-    product: Array = rows.reshape(*shape, rows.shape[-1]) @ matrices
+def _times(rows: Array, sides: list[Array]) -> Array:
+    """Each owner's rows times the Kronecker product of ``sides``, which is never formed."""
+    first, last = sides[0], sides[-1]
+    shape = (-1,) if len(last) == 1 else (*rows.shape[:-5], len(last), -1)
+    product: Array = rows.reshape(*shape, last.shape[1]) @ last
+    if len(sides) > 1:
+        product = first.mT @ product.reshape(-1, first.shape[1], last.shape[2])
     return product.reshape(*rows.shape[:-1], -1)

@@ -17,7 +17,7 @@ from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
-_UPDATES = 3  # of the factors for each factorisation
+_UPDATES = 3  # of the factors for each factorisation, and up to thrice that if it is dear
 _MAX_PASSES = 12
 _SETTLED = 0.025  # nats of evidence that a pass gains, for each sample
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
@@ -80,7 +80,8 @@ class Spectrum(Batch):
         samples, solver, weight = self.samples, self.solver, self.samples.weight
         self.passes += 1
         solver.factorise(self.g, samples.noise, self.sharing)
-        for _ in range(_UPDATES):
+        dear = samples.sensing.pilots / (16 * self.sharing * samples.Y.shape[2])
+        for _ in range(round(_UPDATES * min(max(dear, 1) ** 0.5, 3))):
             g = self.g
             determined = solver.weigh(g, samples.noise)
             explained = abs2(solver.improve(self.Y, g, samples.noise)) * g
