@@ -179,8 +179,8 @@ class Broker:
 
     def _hear(self, peer: bytes, message: m.Report | m.Progress | m.Finish | m.Raised) -> None:
         member = self.members.get(peer)
-        seats = self._seats(member) if member else []
-        seat = next((seat for seat in seats if seat.id == message.seat), None)
+        named = (seat for run in self.runs for seat in run.seats if seat.id == message.seat)
+        seat = next((seat for seat in named if seat.member is member), None)
         if member:
             member.heard = self._now
         if seat is None:
@@ -212,16 +212,18 @@ class Broker:
         self._greet()
 
     def _broadcast(self, run: Run) -> None:
+        busy = {seat.member for other in self.runs for seat in other.seats if not seat.report}
         for seat in run.seats:
-            if not self._owed(seat.member):
+            if seat.member not in busy:
                 seat.member.heard = self._now
         closed = run.close_round()
-        views = [(seat, run.view(closed, seat)) for seat in run.seats]
-        if all(view is closed for _, view in views):  # one message, encoded once
+        views = run.deliver(closed, run.seats)
+        if all(view is closed for view in views):  # one message, encoded once
             bundle = m.Bundle([seat.id for seat in run.seats], closed)
             self.outbox += [(peer, bundle) for peer in {s.member.id: 0 for s in run.seats}]
         else:
-            self.outbox += [(s.member.id, m.Bundle([s.id], view)) for s, view in views]
+            for seat, view in zip(run.seats, views, strict=True):
+                self.outbox.append((seat.member.id, m.Bundle([seat.id], view)))
 
     def _able(self, algorithm: str) -> list[Member]:
         return [member for member in self.members.values() if algorithm in member.algorithms]

@@ -33,6 +33,7 @@ class Seat:
     run: Run
     member: Member
     clusters: list[int]
+    slots: list[int]  # of those clusters, in every frame
     usage: Usage
     begun: bool = False  # whether the member has said anything about it
     report: Report | None = None  # of the open round
@@ -82,7 +83,8 @@ class Run:
 
     def seat(self, seat_id: int, member: Member, clusters: list[int]) -> Assign:
         """Give orphans to a member, with everything that it needs to catch up."""
-        seat = Seat(seat_id, self, member, clusters, Usage(member.number, member.pid, clusters))
+        slots, usage = self.job.slots(clusters), Usage(member.number, member.pid, clusters)
+        seat = Seat(seat_id, self, member, clusters, slots, usage)
         self.seats.append(seat)
         if clusters not in self.teams:
             self.teams.append(clusters)
@@ -91,7 +93,6 @@ class Run:
         if any(cluster in self.strikes for cluster in clusters):
             detail = f"adopted {_named(clusters)} and replayed {len(self.log)} rounds"
             self.note("replay", f"PU {member.number} {detail}", member)
-        slots = self.job.slots(clusters)
         observations = [self._observations[slot] for slot in slots]
         seat.usage.bytes_received += sum(map(len, observations))
         pilots = None if member.pilots.use(self._digest, True) else self._pilots
@@ -99,7 +100,7 @@ class Run:
         faults = [fault for fault in self._faults if fault.pu == member.number]
         self._faults = [fault for fault in self._faults if fault.pu != member.number]
         memory = [self._memory[slot] for slot in slots]
-        log = [self.view(closed, seat) for closed in self.log]
+        log = [self.deliver(closed, [seat])[0] for closed in self.log]
         return Assign(
             seat_id, self.job, clusters, observations, memory, self._digest, pilots, log, faults
         )
@@ -124,16 +125,15 @@ class Run:
 
     def accept(self, seat: Seat, message: Report | Finish) -> bool:
         """Take a seat's report or answers, unless they are stale, repeated or misshapen."""
-        slots = self.job.slots(seat.clusters)
         if isinstance(message, Finish):
-            if self.ledger.running or len(message.answers) != len(slots):
+            if self.ledger.running or len(message.answers) != len(seat.slots):
                 return False
-            for slot, answer in zip(slots, message.answers, strict=True):
+            for slot, answer in zip(seat.slots, message.answers, strict=True):
                 self._answers[slot] = answer
             self.seats.remove(seat)
             return True
         shape = message.number, len(message.messages), len(message.settled)
-        expected = len(self.log) + 1, len(slots), self.job.frames
+        expected = len(self.log) + 1, len(seat.slots), self.job.frames
         if seat.report or not self.ledger.running or shape != expected:
             return False
         seat.report = message
@@ -150,14 +150,23 @@ class Run:
         settled = [True] * self.job.frames
         for seat in self.seats:
             assert seat.report
-            for slot, said in zip(self.job.slots(seat.clusters), seat.report.messages, strict=True):
+            for slot, said in zip(seat.slots, seat.report.messages, strict=True):
                 messages[slot] = said
             settled = [a and b for a, b in zip(settled, seat.report.settled, strict=True)]
             seat.report = None
         self.log.append(self.ledger.close(messages, settled))
         return self.log[-1]
 
-    def view(self, closed: Round, seat: Seat) -> Round:
+    def deliver(self, closed: Round, seats: list[Seat]) -> list[Round]:
+        """Each seat's view of a round, counted in its usage."""
+        views, whole = [self._view(closed, seat) for seat in seats], _size(closed.messages)
+        for seat, view in zip(seats, views, strict=True):
+            own = _size([closed.messages[slot] for slot in seat.slots])
+            seat.usage.bytes_sent += own
+            seat.usage.bytes_received += (whole if view is closed else _size(view.messages)) - own
+        return views
+
+    def _view(self, closed: Round, seat: Seat) -> Round:
         """What a seat is sent of a round: the messages of its neighbours alone."""
         if self.job.graph is not None or self.job.link_loss:
             heard = self.job.hears(closed.number)[seat.clusters].max(axis=0)
@@ -166,9 +175,6 @@ class Run:
             closed = Round(
                 closed.number, [m if hears else None for m, hears in wanted], closed.stops
             )
-        own = sum(len(closed.messages[slot] or b"") for slot in self.job.slots(seat.clusters))
-        seat.usage.bytes_sent += own
-        seat.usage.bytes_received += sum(map(len, filter(None, closed.messages))) - own
         return closed
 
     def verdict(self) -> Result | None:
@@ -187,6 +193,10 @@ class Run:
         answers = self._answers if status == "done" else []
         totals = self.ledger.tallies, self.lost, self.events, self._usage, self._pilot_bytes
         return Result(self.ticket, status, detail, answers, *totals)
+
+
+def _size(messages: list[bytes | None]) -> int:
+    return sum(map(len, filter(None, messages)))
 
 
 def _named(clusters: list[int]) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +14,7 @@ import pytest
 from joblib.externals.loky import get_reusable_executor
 
 from tests.support.common import eventually, gone
+from vbl_bs.lab.workers import _ctrl_c_held
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -118,3 +120,11 @@ def test_a_worker_that_dies_is_reported(lab, write_plugin):
     status, err = lab.status("sweep study.toml -o out -j 2")
     assert status == 1
     assert "a worker died" in err
+
+
+def test_ctrl_c_cannot_strike_a_worker_that_is_starting():
+    interrupted = "import os, signal; os.kill(os.getpid(), signal.SIGINT); print('alive')"
+    with _ctrl_c_held():
+        said = subprocess.check_output([sys.executable, "-c", interrupted], text=True)
+    assert said == "alive\n"
+    assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])

@@ -176,3 +176,20 @@ def test_tracking_follows_labels_that_change():
     second = vbl_bs.estimate(frame.R, frame.Q, frame.noise_var, labels, track=first)
     assert second.groups.tolist() == list("aabbbbcc")
     assert list(second.memory.clusters) == [(0, 1), (2, 3, 4, 5), (6, 7)]
+
+
+@pytest.mark.parametrize("algorithm", ["dvbl-plus", "dvbl"])
+def test_small_frames_that_share_a_node_in_process_get_what_they_get_alone(algorithm):
+    frames = small_frames(10)
+    together = vbl_bs.stream(frames, algorithm=algorithm)
+    for frame, found in zip(frames, together, strict=True):
+        alone = vbl_bs.estimate(*inputs(frame), algorithm=algorithm)
+        assert apart_db(found, alone) < -40
+        assert found.observation_bytes == alone.observation_bytes
+
+
+def test_in_process_the_frames_before_a_bad_one_still_come():
+    found = []
+    with pytest.raises(vbl_bs.InputError, match="a frame is a str"):
+        found.extend(vbl_bs.stream([*small_frames(3), "no frame"]))
+    assert len(found) == 3

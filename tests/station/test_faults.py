@@ -102,6 +102,15 @@ def test_the_ccu_is_restarted_and_the_frames_are_submitted_again(start, algorith
     assert station.pu_pids == pus
 
 
+def test_a_fault_that_a_restarted_ccu_dropped_is_reported_with_that_cause(start):
+    station = start()
+    traps = f"{station.pu_pids[2]} 2 3 {station.ccu_pid} {signal.SIGKILL.value}"
+    settings = {"algorithm": "trapped-dvbl", "traps": traps, "faults": ["kill:1@9"]}
+    (found,) = station.stream(small_frames(1), **settings)
+    (missed,) = (event for event in found.events if event["kind"] == "fault-missed")
+    assert "the CCU was lost" in missed["detail"]
+
+
 def test_drop_marks_the_lost_users_and_spares_the_rest(start):
     frames = small_frames(2)
     hit, next_frame = start().stream(frames, algorithm="dvbl", policy="drop", faults="kill:1@9")

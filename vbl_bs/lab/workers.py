@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from importlib.metadata import version
 from itertools import islice
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -49,11 +51,24 @@ def _run_locally(count: int, trials: Iterable[Trial]) -> Iterator[list[Record]]:
         parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
     task = joblib.delayed(partial(_run, _plugins()))
     try:
-        yield from parallel(map(task, trials))
+        with _ctrl_c_held():
+            results = parallel(map(task, trials))
+        yield from results
     except TerminatedWorkerError:
         raise StationError(
             "a worker died, perhaps for want of memory: run the sweep again to resume it"
         ) from None
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Workers started meanwhile inherit the mask, so Ctrl-C cannot strike amid their imports."""
+    resource_tracker.ensure_running()  # starting it would lift the mask
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _end_with(parent: int) -> None:

@@ -9,9 +9,13 @@ from threadpoolctl import ThreadpoolController
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.host import solve
+from vbl_bs.station.batching import batches, capacity
 from vbl_bs.station.driver import Driver
 from vbl_bs.station.request import Reply, Request
 from vbl_bs.station.settings import Settings
+
+# Of X in one job. Beyond this, waiting for its slowest frame costs what NumPy's calls save.
+_BATCH_ENTRIES = 1 << 14
 
 _thread_pools = cache(ThreadpoolController)
 
@@ -30,12 +34,15 @@ class InProcess(Driver):
     ) -> Iterator[tuple[Request, Reply]]:
         if settings.faults:
             raise InputError("faults are done to real processes: use BaseStation")
-        for r in requests:
+        for batch in batches(requests, lambda r: capacity(r, settings.node, _BATCH_ENTRIES)):
+            if isinstance(batch, Exception):
+                raise batch
+            sensing, clusters = batch.requests[0].pilots.sensing, len(batch.job.clusters)
             with one_blas_thread():
-                answers, (tally,) = solve(
-                    r.job, r.pilots.sensing, r.Y[None], r.noise_var[None], r.memory
-                )
-            yield r, Reply(answers, tally)
+                answers, tallies = solve(batch.job, sensing, *batch.samples, batch.memory)
+            for frame, request in enumerate(batch.requests):
+                own = answers[frame * clusters : (frame + 1) * clusters]
+                yield request, Reply(own, tallies[frame])
 
 
 _driver = InProcess()

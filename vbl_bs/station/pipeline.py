@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators.host import Answer
-from vbl_bs.estimators.job import MAX_BATCH, members_of
+from vbl_bs.estimators.job import members_of
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.estimators.payloads import pack
+from vbl_bs.station.batching import Batch, batches, capacity
 from vbl_bs.station.client import Client
 from vbl_bs.station.request import Reply, Request
 from vbl_bs.station.settings import Settings
@@ -23,8 +24,6 @@ BATCH_ENTRIES = 1 << 18  # of X in one job. Beyond this, batching saves nothing
 MAX_REGROUPS = 6
 REJOIN = 2.0  # seconds to wait for a replaced PU
 
-Batch = list[Request]
-
 
 class Pipeline:
     """``pus`` is the number of PUs that a frame with faults waits for."""
@@ -36,8 +35,8 @@ class Pipeline:
 
     def run(self, requests: Iterable[Request]) -> Iterator[tuple[Request, Reply]]:
         flying: deque[tuple[Batch, int]] = deque()
-        for batch in self._batches(requests):
-            if isinstance(batch, Exception):  # the frames before a bad one still count
+        for batch in batches(requests, self._capacity):
+            if isinstance(batch, Exception):
                 while flying:
                     yield from self._collect(*flying.popleft())
                 raise batch
@@ -47,86 +46,66 @@ class Pipeline:
         while flying:
             yield from self._collect(*flying.popleft())
 
-    def _batches(self, requests: Iterable[Request]) -> Iterator[Batch | Exception]:
-        """Runs of frames that differ only in their observations, then any error in reading."""
-        batch: Batch = []
-        error = None
-        try:
-            for request in requests:
-                if batch and (request.pilots is not batch[0].pilots or request.job != batch[0].job):
-                    yield batch
-                    batch = []
-                capacity = self._capacity(request)
-                batch.append(request)
-                if len(batch) >= capacity:
-                    yield batch
-                    batch = []
-        except Exception as raised:
-            error = raised
-        yield from filter(None, (batch, error))
-
     def _capacity(self, request: Request) -> int:
-        sensing = request.pilots.sensing
-        entries = request.Y[..., 0].size * max(sensing.rows, sensing.pilots)
-        if 2 * (16 * entries + sensing.Phi.nbytes) > MAX_MESSAGE:
+        if 2 * (16 * request.entries + request.pilots.sensing.Phi.nbytes) > MAX_MESSAGE:
             raise InputError(
                 f"one frame and its pilots exceed the station's {MAX_MESSAGE >> 21} MiB: "
                 "split the users or subbands, or estimate in process (--pus 0)"
             )
-        if self._alone or request.job.centralized:
-            return 1
-        return min(self._settings.node.batch, MAX_BATCH, BATCH_ENTRIES // entries)
+        return 1 if self._alone else capacity(request, self._settings.node, BATCH_ENTRIES)
 
     def _submit(self, batch: Batch, spent: Container[int | None] = ()) -> int:
         """``spent`` are the PUs whose faults have struck already."""
-        first, sensing = batch[0], batch[0].pilots.sensing
+        first = batch.requests[0]
         faults = [f for f in self._settings.faults if f.frame == first.index and f.pu not in spent]
         if faults:
             self._client.greet(self._pus, REJOIN)
         submit = m.Submit(
             ticket=0,
-            job=replace(first.job, frames=len(batch)),
-            samples=pack(np.stack([r.Y for r in batch]), np.stack([r.noise_var for r in batch])),
-            digest=sensing.digest,
-            pilots=sensing.payload,
-            memory=[memory for request in batch for memory in request.memory],
+            job=batch.job,
+            samples=pack(*batch.samples),
+            digest=first.pilots.sensing.digest,
+            pilots=first.pilots.sensing.payload,
+            memory=batch.memory,
             policy=self._settings.policy,
             faults=faults,
         )
         return self._client.submit(submit)
 
     def _collect(self, batch: Batch, ticket: int) -> Iterator[tuple[Request, Reply]]:
-        result = self._client.collect(ticket)
+        result, first = self._client.collect(ticket), batch.requests[0]
         for _ in range(MAX_REGROUPS):
             if result.status == "regroup":
-                _merge(batch[0], result.lost)
+                _merge(first, result.lost)
                 spent = {event.pu for event in result.events if event.kind == "merge"}
                 result = _after(result, self._client.collect(self._submit(batch, spent)))
         if result.status == "done":
-            result.events += self._missed(batch[0].index, result)
-            yield from zip(batch, _replies(result), strict=True)
+            result.events += self._missed(first.index, result)
+            yield from zip(batch.requests, _replies(result), strict=True)
         elif result.status == "refused":
             raise InputError(result.detail)
         elif result.status in ("no-pus", "busy"):
             raise StationError(result.detail or "the station's queue stayed full: try later")
-        elif len(batch) > 1:  # find the frame at fault
-            for request in batch:
-                for _, reply in self._collect([request], self._submit([request])):
+        elif len(batch.requests) > 1:  # find the frame at fault
+            for alone in (Batch([request]) for request in batch.requests):
+                for request, reply in self._collect(alone, self._submit(alone)):
                     reply.events, result.events = result.events + reply.events, []
                     yield request, reply
         else:
             failure = m.Event("frame-failed", result.detail or "the frame keeps losing its PUs")
-            nothing: list[Answer] = [{} for _ in batch[0].job.clusters]
-            yield batch[0], Reply(nothing, Tally(), [*result.events, failure], result.usage)
+            nothing: list[Answer] = [{} for _ in first.job.clusters]
+            yield first, Reply(nothing, Tally(), [*result.events, failure], result.usage)
 
     def _missed(self, frame: int, result: m.Result) -> list[m.Event]:
         """Nobody should believe that a frame survived a fault which never struck."""
         struck = {event.pu for event in result.events if event.kind == "pu-lost"}
         working, rounds = {usage.pu for usage in result.usage}, result.tallies[0].rounds
-        missed = []
+        restarted, missed = any(event.kind == "ccu-lost" for event in result.events), []
         for f in (fault for fault in self._settings.faults if fault.frame == frame):
-            if f.pu not in (working if f.kind == "slow" and f.round <= rounds else struck):
+            hit = working if f.kind == "slow" and f.round <= rounds else struck
+            if restarted or f.pu not in hit:
                 why = f"the frame took {rounds} rounds" if f.pu in working else "it had no cluster"
+                why = "the frame ran again after the CCU was lost" if restarted else why
                 detail = f"{f.kind}:{f.pu}@{f.round} did not strike PU {f.pu}, as {why}"
                 missed.append(m.Event("fault-missed", detail, pu=f.pu))
         return missed

@@ -56,6 +56,11 @@ class Request:
         """(L,) what each cluster kept. One whose members have changed starts afresh."""
         return [self.tracked.clusters.get(tuple(users), b"") for users in self.job.clusters]
 
+    @property
+    def entries(self) -> int:
+        """Of X, or of Y if that is larger."""
+        return int(self.Y[..., 0].size * max(self.pilots.sensing.Phi.shape[-2:]))
+
     def conclude(self, reply: Reply) -> Estimate:
         """Put the clusters' answers together, and undo eq. 4 and the normalisation."""
         sensing, users = self.pilots.sensing, len(self.Y)

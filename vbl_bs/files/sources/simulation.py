@@ -1,0 +1,26 @@
+"""Frames from a simulated cell."""
+
+import numpy as np
+from msgspec import to_builtins
+
+from vbl_bs.files.config import Config
+from vbl_bs.files.sources.source import ANY_SOURCE, Source, refuse_idle
+from vbl_bs.signal.frame import Frame
+from vbl_bs.signal.scenario import Scenario
+
+
+class Simulation(Source):
+    """The config's scenario."""
+
+    def __init__(self, config: Config) -> None:
+        refuse_idle(to_builtins(config.files), ANY_SOURCE, "no file of channels is given")
+        super().__init__(config)
+        s = Scenario(**config.scenario)
+        shape = s.users, s.subbands, s.user_antennas, s.antennas
+        self.scenario: Scenario = self._sound_with(s, shape, config)
+        self.label, self.ports = f"{s.channel} channel", np.arange(s.antennas)
+        hints = {"sparsity": s.sparsity, "common_sparsity": s.common_rows} if s.sparsity else {}
+        self.keywords |= {"array": s.array, "clusters": s.clusters} | hints | config.estimator
+
+    def frame(self, seed: int, trial: int) -> Frame:
+        return self.scenario.frame(seed, trial, self._own_pilots(trial))
