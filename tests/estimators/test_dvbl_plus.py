@@ -242,7 +242,7 @@ def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
 
 @pytest.mark.parametrize(
     ("seed", "number"),
-    [(11, 95), (10, 33), (4, 140), (14, 253), (4, 152), (14, 79), (13, 240)],
+    [(11, 95), (10, 33), (4, 140), (14, 253), (4, 152), (14, 79), (13, 240), (12, 200)],
     ids=[
         "pilots that confuse rows",
         "three pilots",
@@ -251,6 +251,7 @@ def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
         "rows of many strengths",
         "a weak shared row",
         "short blocks and spare pilots",
+        "one path from three pilots",
     ],
 )
 def test_hard_corners_of_the_sweep(seed, number):

@@ -109,7 +109,8 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
 
 def test_a_beam_that_is_wide_enough_holds_every_support_once(rng):
     problem = make_problem(rng, [[0, 1]], pilots=4, rows=5)
-    beam, Phi = Beam(Samples(problem), size=2), problem.sensing.Phi[0, 0]
+    samples = Samples(problem)
+    beam, Phi = Beam(samples, samples.sensing, size=2, leakage=0), problem.sensing.Phi[0, 0]
     for rows in (1, 2, 3):
         beam.grow()
         places = np.flatnonzero(beam.log_prior[0] == 0)

@@ -13,18 +13,20 @@ _ROW_COST = 1.3  # times ln N: for naming a row, and for fitting its variance
 
 
 def flat_fit(samples: Samples) -> Fit:
-    """LMMSE with one variance for all rows, which has nothing to learn."""
-    sensing, Y = samples.sensing, samples.Y
-    power, noise = samples.power[:, None, None, None], samples.noise[:, None, None, None]
-    total = power * sensing.derived(squared)[1] + noise
+    """One variance for all rows, which has nothing to learn."""
+    sensing, noise = samples.sensing, samples.noise[:, None, None, None]
+    X, total = flat_lmmse(samples, samples.Y, samples.power)
     left = sensing.rows - sensing.pilots + np.sum(noise / total, axis=-1).mean(axis=(1, 2))
-    misfit = np.sum(abs2(Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
-    return Fit(
-        power * sensing.adjoint(Y / total),
-        samples.power * left / sensing.rows,
-        samples.thermal.copy(),
-        samples.log_rest(slice(None)) - samples.weight * misfit,
-    )
+    misfit = np.sum(abs2(samples.Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
+    log_evidence = samples.log_rest(slice(None)) - samples.weight * misfit
+    return Fit(X, samples.power * left / sensing.rows, samples.thermal.copy(), log_evidence)
+
+
+def flat_lmmse(samples: Samples, Y: Array, power: Array) -> tuple[Array, Array]:
+    """The estimate for white channels of ``power`` (K,), and the variance of each sample of Y."""
+    power = power[:, None, None, None]
+    total = power * samples.sensing.derived(squared)[1] + samples.noise[:, None, None, None]
+    return power * samples.sensing.adjoint(Y / total), total
 
 
 def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:

@@ -13,7 +13,7 @@ from vbl_bs.estimators.dvbl_plus.plain import flat_fit, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
-from vbl_bs.estimators.dvbl_plus.supports import search
+from vbl_bs.estimators.dvbl_plus.supports import search_paths, search_rows
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
 from vbl_bs.signal.algebra import Array, abs2
@@ -74,6 +74,9 @@ def _with_plain_fits(spectrum: Spectrum, samples: Samples) -> Iterator[tuple[int
 def _sparse_fits(samples: Samples, size: int) -> list[Fit]:
     """Users who share nothing each take the method that suits them. Others share their rows."""
     small = size * samples.Y[0, ..., 0].size * samples.sensing.rows <= _SEARCH_ENTRIES
-    methods = (sbl_fit, search) if small else (sbl_fit,)
-    alone = blend([method(samples, 1) for method in methods], 1, doubt_of(samples.count))
-    return [alone, *(method(samples, size) for method in methods if size > 1)]
+    methods = (sbl_fit, search_rows) if small else (sbl_fit,)
+    alone = [method(samples, 1) for method in methods]
+    if small and samples.sensing.grid and samples.sensing.pilots > 2:
+        alone.append(search_paths(samples))
+    shared = [method(samples, size) for method in methods if size > 1]
+    return [blend(alone, 1, doubt_of(samples.count)), *shared]

@@ -10,24 +10,46 @@ from math import comb, log
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from vbl_bs.estimators.dvbl_plus import angles
 from vbl_bs.estimators.dvbl_plus.fit import Fit, blend
+from vbl_bs.estimators.dvbl_plus.plain import flat_lmmse
 from vbl_bs.estimators.dvbl_plus.samples import Samples
-from vbl_bs.signal.algebra import Array, abs2
+from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.signal.algebra import Array, abs2, user_power
 
 _WIDTH = 16  # supports of each size
-_LEAKAGE = 1e-3  # the share of a channel that may lie outside its support
+_LEAKAGE, _PATH_LEAKAGE = 1e-3, 0.2  # the share of a channel that may lie outside its support
+_PATH_COST = 1.5  # nats: where rows do as well, they win
 _MISJUDGED = 30.0  # the factor by which its rows' power may differ from the first guess
 
 
-def search(samples: Samples, size: int) -> Fit:
-    """Each run of ``size`` users has one support. Every number of rows is equally likely."""
-    beam = Beam(samples, size)
-    fits = []
-    for _ in range(max(samples.sensing.pilots - 1, 1)):
+def search_rows(samples: Samples, size: int) -> Fit:
+    """Each run of ``size`` users has one support on the grid."""
+    beam = Beam(samples, samples.sensing, size, _LEAKAGE)
+    return _search(beam, max(samples.sensing.pilots - 1, 1))
+
+
+def search_paths(samples: Samples) -> Fit:
+    """Each user has a path or two off the grid, which its antennas would make look like rows."""
+    beam = Beam(samples, samples.sensing.derived(angles.oversampled), 1, _PATH_LEAKAGE)
+    fit = _search(beam, min(samples.sensing.pilots - 2, 2))
+    return fit._replace(log_evidence=fit.log_evidence - _PATH_COST)
+
+
+def _search(beam: "Beam", most_rows: int) -> Fit:
+    """Every number of rows is equally likely. What they leave is estimated as white leakage."""
+    fits, size = [], beam.size
+    for _ in range(most_rows):
         beam.grow()
         fits.append(beam.fit())
     total = logsumexp([size * fit.log_evidence for fit in fits], axis=0) - log(len(fits))
-    return blend(fits, size, doubt=1)._replace(log_evidence=total / size)
+    fit, samples = blend(fits, size, doubt=1), beam.samples
+    on_grid = fit.X.shape[-1] == samples.sensing.rows
+    X = fit.X if on_grid else angles.to_grid(fit.X, samples.sensing)
+    residual = samples.Y - samples.sensing.forward(X)
+    leaked = np.clip(user_power(residual) - samples.noise, 0, beam.leakage * samples.power)
+    X += flat_lmmse(samples, residual, leaked)[0]
+    return fit._replace(X=X, log_evidence=total / size)
 
 
 class Beam:
@@ -36,16 +58,16 @@ class Beam:
     Each keeps C^-1, s and q as in ``posterior``, with Y^H C^-1 Y as ``misfit`` and ln det C.
     """
 
-    def __init__(self, samples: Samples, size: int) -> None:
-        self.samples, self.size, self.rows = samples, size, 0
+    def __init__(self, samples: Samples, sensing: Sensing, size: int, leakage: float) -> None:
+        self.samples, self.size, self.leakage, self.rows = samples, size, leakage, 0
         users, sets, self.columns, T = samples.Y.shape
-        N, runs = samples.sensing.rows, (users // size, size * sets)
+        N, runs = sensing.rows, (users // size, size * sets)
         noise = samples.noise.astype(float)
         Y = (samples.Y / np.sqrt(noise)[:, None, None, None]).reshape(*runs, -1, T)
-        Phi = samples.sensing.Phi.astype(np.result_type(samples.sensing.Phi, float))
+        Phi = sensing.Phi.astype(np.result_type(sensing.Phi, float))
         self.Phi = np.broadcast_to(Phi, (users, sets, T, N)).reshape(*runs, T, N)
         self.snr = (samples.power / noise).repeat(sets).reshape(*runs, 1)
-        self.v = self.snr[..., None] * N / max(T / 3, 1)
+        self.v = self.snr[..., None] * samples.sensing.rows / max(T / 3, 1)
 
         self.on = np.zeros((runs[0], 1, N), bool)
         self.log_prior = np.zeros((runs[0], 1))  # minus infinity marks a place left empty
@@ -103,7 +125,7 @@ class Beam:
         outside = np.maximum(self.misfit / self.columns - inside, 1e-9)
         used = np.clip(np.vecdot(g, self.s), 1e-6, T - 1e-3)
         power = np.clip(inside / used, 1 / _MISJUDGED, _MISJUDGED)
-        level = np.clip(outside / (T - used), 1, 1 + _LEAKAGE * self.snr)
+        level = np.clip(outside / (T - used), 1, 1 + self.leakage * self.snr)
         cost = inside / power + used * np.log(power) + outside / level + (T - used) * np.log(level)
         logs = self.log_prior - samples.weight * self.columns * (self.log_det + cost).sum(axis=1)
 
