@@ -46,7 +46,9 @@ class Factor(Batch):
         return change
 
     def review(self, information: Array) -> Array:
-        """Learn the stiffness. Returns what the factor costs in log-evidence, by Laplace: (B,)."""
+        """Learn the stiffness. Returns (2, B): the cost in log-evidence, by Laplace's method, and
+        the number of coefficients that the samples determine.
+        """
         c, stiffness = self.coefficients, self.stiffness
         if self.basis:
             information = c**2 * _times(information / self.value**2, self._squares)
@@ -55,8 +57,7 @@ class Factor(Batch):
         deviance, known, narrowing = terms.sum(axis=(2, 3, 4, 5), keepdims=True)
         learned = (known + _PRIOR_COUNT) / (2 * deviance + _PRIOR_COUNT / self.start)
         self.stiffness = np.maximum(learned, _SOFTEST)
-        cost: Array = stiffness * deviance + narrowing / 2
-        return cost.ravel()
+        return np.reshape([stiffness * deviance + narrowing / 2, known], (2, -1))
 
     def _centre(self) -> Array:
         """The coefficients' harmonic mean. A fixed centre would hold the empty angles up."""
@@ -100,8 +101,8 @@ class Factors(Batch):
     def review(self, information: Array) -> Array:
         """``Factor.review`` for all, from each entry's Fisher information on ln g."""
         tiers = zip(self.tiers, _tier_sums(information.reshape(self.profile.shape)), strict=True)
-        cost: Array = np.sum([f.review(sums) for factors, sums in tiers for f in factors], axis=0)
-        return cost
+        total: Array = np.sum([f.review(sums) for tier, sums in tiers for f in tier], axis=0)
+        return total
 
 
 def _tier_sums(columns: Array) -> tuple[Array, Array, Array]:

@@ -52,6 +52,7 @@ class Spectrum(Batch):
         common = angles.interpolate(common, samples.sensing)
         self.factors = Factors(np.ones(shape, real), sides, common, past)
         self.log_evidence = np.full(len(clusters), -np.inf)
+        self.learned = np.zeros(len(clusters))  # coefficients for each sample
         self.passes = 0
 
     def start_from(self, energy: Array) -> None:
@@ -105,7 +106,8 @@ class Spectrum(Batch):
         samples, before = self.samples, self.log_evidence
         misfit = np.vecdot(self.Y, self.solver.z).real.sum(axis=(1, 2)) + log_det + self.beam_cost
         fit = self._sum(samples.log_rest(slice(None)) - samples.weight * misfit)
-        self.log_evidence = fit - self.factors.review(samples.weight * determined**2)
+        cost, known = self.factors.review(samples.weight * determined**2)
+        self.log_evidence, self.learned = fit - cost, known / (self.size * samples.count)
         change: Array = abs(self.log_evidence - before) / (self.size * samples.count)
         return change
 
@@ -117,6 +119,8 @@ class Spectrum(Batch):
         x = fft.ifft(g * solver.q, axis=1, norm="ortho") if solver.delays else g * solver.q
         X = self._turn_back(angles.to_grid(x, samples.sensing))
         error_var = solver.error_var(g, samples.sensing.derived(angles.probes))
+        # The posterior takes its variances as given. This is what learning them is seen to add.
+        error_var *= 1 + self.learned.repeat(self.size) ** 3
         fit = Fit(X, error_var, samples.thermal, log_evidence.repeat(self.size) / self.size)
         profiles = self.factors.profile.mean(axis=(2, 3))
         for b, cluster in enumerate(self.clusters.tolist()):
