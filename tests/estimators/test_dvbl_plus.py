@@ -257,3 +257,13 @@ def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
 def test_hard_corners_of_the_sweep(seed, number):
     _, frames = robustness.draw(seed, number, frames=10, work=1e8)
     assert robustness.excess_db(frames) < robustness.ALLOWED_DB
+
+
+def test_a_faint_channel_is_not_left_after_its_first_small_steps():
+    _, frames = robustness.draw(seed=100, number=294, frames=3)
+    assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2
+
+
+def test_the_spectrum_converges_with_many_pilots_at_high_snr():
+    frames = draw(LUMPS, 1, users=4, antennas=200, pilots=160, counts=(1, 5, 2), snr_db=55)
+    assert ours(frames, bits=None) < -45

@@ -193,3 +193,8 @@ def test_in_process_the_frames_before_a_bad_one_still_come():
     with pytest.raises(vbl_bs.InputError, match="a frame is a str"):
         found.extend(vbl_bs.stream([*small_frames(3), "no frame"]))
     assert len(found) == 3
+
+
+def test_with_few_pilots_rounding_does_not_part_the_drivers(station):
+    for frame in small_frames(8, pilots=7):
+        assert apart_db(station.estimate(*inputs(frame)), vbl_bs.estimate(*inputs(frame))) < -70

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
-from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.estimators.sensing import FEW_PILOTS, Sensing
 from vbl_bs.signal.algebra import Array, abs2, as_real
 
 # tr(C) / s2 bounds the condition number of C.
@@ -94,7 +94,7 @@ def _solve(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
     split = Y.dtype.kind == "c" and dtype.kind != "c"  # real pilots solve each part alone
     Z = (np.concatenate([Y.real, Y.imag], axis=2) if split else Y).astype(dtype, order="C")
     tabled = U == 1 and len(g) >= _TABLE_USERS and P * N * T * T <= _TABLE_ENTRIES
-    method = _by_table if tabled else _by_factors
+    method = _by_table if tabled and T > FEW_PILOTS else _by_factors
     s, log_det = method(sensing, g, noise, Z.reshape(len(g), P, -1, T))
     q = sensing.adjoint(Z)
     return Marginal(s, q[:, :, : Y.shape[2]] + 1j * q[:, :, Y.shape[2] :] if split else q, log_det)

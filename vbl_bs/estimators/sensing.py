@@ -16,6 +16,10 @@ from vbl_bs.signal.arrays import Grid
 
 T = TypeVar("T")
 
+# With no more pilots than this, message passing wavers and amplifies rounding. Users are then
+# computed one by one, which rounds alike whoever shares a node.
+FEW_PILOTS = 16
+
 
 class Sensing:
     """Phi (U, P, T, N), scaled to unit pilot power.
@@ -77,7 +81,7 @@ def _cast(sensing: Sensing, dtype: DTypeLike, conjugate: bool) -> Array:
 
 
 def _apply(rows: Array, matrices: Array) -> Array:
-    if matrices.shape[:2] != (1, 1):
+    if matrices.shape[:2] != (1, 1) or min(matrices.shape[2:]) <= FEW_PILOTS:
         return np.asarray(rows @ matrices)
     product: Array = rows.reshape(-1, rows.shape[-1]) @ matrices[0, 0]  # one GEMM for all users
     return product.reshape(*rows.shape[:-1], -1)

@@ -11,8 +11,9 @@ from vbl_bs.estimators.dvbl_plus.angles import neighbour_score
 from vbl_bs.estimators.dvbl_plus.fit import Fit, blend, doubt_of
 from vbl_bs.estimators.dvbl_plus.guard import CROWDED
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND, Progress
-from vbl_bs.estimators.dvbl_plus.rivals import FEW_PILOTS, Rivals, fit_rivals
+from vbl_bs.estimators.dvbl_plus.rivals import Rivals, fit_rivals
 from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.sensing import FEW_PILOTS
 from vbl_bs.signal.algebra import Array
 
 _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
@@ -82,12 +83,14 @@ class Contest:
         return suspect
 
     def _promising(self, cluster: int, load: float) -> bool:
-        """Whether a tree's load is under ``load``, or the spectrum hints at rows on the grid."""
+        """Whether a tree's load is under ``load``, or the spectrum failed or hints at the grid."""
         users, rivals = self.problem.members[cluster], self.rivals[cluster]
+        spectrum, flat, *_ = rivals.fits
         # The more error there is above the noise, the slighter the hint worth following up.
-        stake = np.log(rivals.fits[0].error_var / self.samples.noise[users]).mean()
+        stake = np.log(spectrum.error_var / self.samples.noise[users]).mean()
         hinted = rivals.grid_score > _PROMISING - stake / 3
-        return bool(hinted or self.progress.load()[users].mean() < load)
+        failed = spectrum.log_evidence.sum() < flat.log_evidence.sum()
+        return bool(hinted or failed or self.progress.load()[users].mean() < load)
 
     def _doubt(self, cluster: int) -> float:
         return doubt_of(self.problem.sizes[cluster] * self.samples.count)

@@ -31,19 +31,23 @@ def flat_lmmse(samples: Samples, Y: Array, power: Array) -> tuple[Array, Array]:
 
 def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:
     """SBL by MacKay's update, for each run of ``size`` users."""
-    sensing = samples.sensing
-    g = samples.power[:, None] * np.ones(sensing.rows)
+    sensing, power = samples.sensing, samples.power[:, None]
+    stacked = size if len(sensing.Phi) == 1 else 1  # users with one factorisation, at unit power
+    Y = (samples.Y / np.sqrt(power)[..., None, None]).reshape(-1, stacked, *samples.Y.shape[1:])
+    Y = Y.swapaxes(1, 2).reshape(len(Y), Y.shape[2], -1, sensing.pilots)
+    noise = pooled(samples.noise / samples.power, stacked)[::stacked]
+    g = np.ones((len(Y), sensing.rows))
     if start:
         energy = abs2(start.X).mean(axis=(1, 2)) + start.error_var[:, None]
-        g *= pooled(energy / g, size)
+        g *= pooled(energy / power, size)[::stacked]
     for _ in range(_WARM_ROUNDS if start else _SBL_ROUNDS):
-        s, q = evidence(sensing, g, samples.noise, samples.Y)
+        s, q = evidence(sensing, g, noise, Y)
         stats = np.stack([abs2(q).mean(axis=(1, 2)), s.mean(axis=1) + UNSEEN], axis=1)
-        explained, determined = pooled(g[:, None] * stats, size).swapaxes(0, 1)
+        explained, determined = pooled(g[:, None] * stats, size // stacked).swapaxes(0, 1)
         g = np.maximum(g * explained / determined, 1e-20)
-    cost = np.minimum(1.5 * determined, _ROW_COST).sum(axis=1) * np.log(sensing.rows) / size
-    fit = gaussian_fit(samples, slice(None), g)
-    return fit._replace(log_evidence=fit.log_evidence - cost)
+    rows = np.minimum(1.5 * determined, _ROW_COST).sum(axis=1).repeat(stacked)
+    fit = gaussian_fit(samples, slice(None), power * g.repeat(stacked, axis=0))
+    return fit._replace(log_evidence=fit.log_evidence - rows * np.log(sensing.rows) / size)
 
 
 def gaussian_fit(samples: Samples, users: slice, g: Array) -> Fit:

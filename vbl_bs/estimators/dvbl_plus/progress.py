@@ -7,6 +7,7 @@ from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, user_power
 
 FIRST_ROUND = 4  # in which the cavity is clear enough to act on
+_FAINT = 0.03  # a share of the channel's power
 _STRICTER = 10  # in exact rounds: hard cases cross plateaus
 
 
@@ -38,8 +39,9 @@ class Progress:
         self.variance = slope * cavity.tau
         self.error_var = self.variance.sum(axis=(1, 2)) * (1 / self.variance[0].size)
 
-        # However poor the estimate, its step must be small beside a tenth of the channel's power.
-        step = user_power(self.x - self._last_x) * (1 / self.error_var + 10 / cavity.samples.power)
+        # However poor the estimate, its step must be small beside what it has found so far.
+        found = user_power(self.x) + _FAINT * cavity.samples.power
+        step = user_power(self.x - self._last_x) * (1 / self.error_var + 15 / found)
         self.fall = np.log(self._last_error / self.error_var)
         step += self.fall**2
         step[cavity.exact] *= _STRICTER

@@ -16,9 +16,9 @@ from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
 from vbl_bs.estimators.dvbl_plus.supports import search_paths, search_rows
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
+from vbl_bs.estimators.sensing import FEW_PILOTS
 from vbl_bs.signal.algebra import Array, abs2
 
-FEW_PILOTS = 16  # too few for the tree's cavities to be Gaussian
 _ON_GRID = 2.0  # a grid score
 _SURCHARGE = 0.3  # nats for each sample, and each unit of grid score beyond that
 _SEARCH_ENTRIES = 2**16  # of a cluster's channels
@@ -26,7 +26,7 @@ _BATCH_ENTRIES = 2**20
 
 
 class Rivals(NamedTuple):
-    fits: list[Fit]  # the spectrum's first
+    fits: list[Fit]  # the spectrum's, the flat one, and any others
     profiles: Array  # (users, D) the spectrum's variances
     grid_score: float  # of those
 
@@ -66,7 +66,7 @@ def _with_plain_fits(spectrum: Spectrum, samples: Samples) -> Iterator[tuple[int
         surcharge = _SURCHARGE * samples.count * max(score - _ON_GRID, 0)
         fits = [fit._replace(log_evidence=fit.log_evidence - surcharge)]
         fits += [plain.of_users((clusters == b).repeat(size)) for plain in plains]
-        if score > _ON_GRID and not few:
+        if score > _ON_GRID and size > 1 and not few:
             fits.append(sbl_fit(samples.select(clusters == b), size, start=fit))
         yield b, Rivals(fits, profiles, score)
 

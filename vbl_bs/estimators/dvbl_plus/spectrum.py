@@ -17,9 +17,10 @@ from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
-_UPDATES = 3  # of the factors for each factorisation, and up to thrice that if it is dear
+_UPDATES = 3  # of the factors for each factorisation
 _MAX_PASSES = 12
 _SETTLED = 0.025  # nats of evidence that a pass gains, for each sample
+_PLAINLY_ON_GRID = 4.5  # a grid score at which other models will win
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
 _SPLIT_ENTRIES = 2**26  # the most that users' own factorisations may hold
 _FIRST_WEIGHT = 0.15  # what the tree's energies count for, in columns
@@ -81,8 +82,7 @@ class Spectrum(Batch):
         samples, solver, weight = self.samples, self.solver, self.samples.weight
         self.passes += 1
         solver.factorise(self.g, samples.noise, self.sharing)
-        dear = samples.sensing.pilots / (16 * self.sharing * samples.Y.shape[2])
-        for _ in range(round(_UPDATES * min(max(dear, 1) ** 0.5, 3))):
+        for _ in range(_UPDATES):
             g = self.g
             determined = solver.weigh(g, samples.noise)
             explained = abs2(solver.improve(self.Y, g, samples.noise)) * g
@@ -95,10 +95,14 @@ class Spectrum(Batch):
             samples.refine(slice(None), fitted, determined.sum(axis=(1, 2, 3)))
             self.Y = self._turn(samples.Y)
 
-        last = self.passes == _MAX_PASSES
-        may_part = self.sharing > 1 and self.passes > 1 and not last
+        profiles = self.factors.profile.mean(axis=(1, 2, 3))
+        last = np.array(
+            [angles.grid_score(p, samples.sensing) > _PLAINLY_ON_GRID for p in profiles]
+        )
+        last |= self.passes == _MAX_PASSES
+        may_part = self.sharing > 1 and self.passes > 1
         may_part &= self.size * solver.inverse[0].size <= _SPLIT_ENTRIES
-        unlike = may_part & (self._sum(divergence) > _UNLIKE * self.size)
+        unlike = may_part & ~last & (self._sum(divergence) > _UNLIKE * self.size)
         return ((gain < _SETTLED) | last) & ~unlike, unlike
 
     def _review(self, determined: Array, log_det: Array) -> Array:
