@@ -10,7 +10,9 @@ from vbl_bs.signal.algebra import complex_normal
 
 @pytest.mark.parametrize("kind", ["complex", "real pilots", "real"])
 @pytest.mark.parametrize("users", [2, 14])
-@pytest.mark.parametrize(("own", "bands", "T"), [(0, 1, 9), (0, 3, 8), (1, 1, 9), (1, 3, 30)])
+@pytest.mark.parametrize(
+    ("own", "bands", "T"), [(0, 1, 9), (0, 1, 17), (0, 3, 18), (1, 1, 9), (1, 3, 30)]
+)
 def test_the_posterior_is_that_of_the_direct_inverse(kind, users, own, bands, T):
     rng, N = np.random.default_rng(1), 20
     Phi = complex_normal(rng, (users if own else 1, bands, T, N)) / np.sqrt(N)
