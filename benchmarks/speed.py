@@ -35,6 +35,7 @@ VBL_BS = [sys.executable, "-m", "vbl_bs"]
 SEED = 20270102
 SMALL_ROWS = {"common_rows": 2, "cluster_rows": 1, "user_rows": 1}
 LARGE_ROWS = {"common_rows": 56, "cluster_rows": 24, "user_rows": 16}
+HALF_LARGE = {"antennas": 512, "pilots": 104, "common_rows": 28, "cluster_rows": 12}
 SIZES = {  # the scenario, and the frames to time
     "small": ({"antennas": 32, "users": 4, "pilots": 12, "clusters": 2, **SMALL_ROWS}, 16),
     "paper": ({}, 8),
@@ -158,8 +159,8 @@ def targets() -> None:
     def command(*words: str) -> Callable[[], object]:
         return lambda: subprocess.run(words, check=True, capture_output=True)
 
-    def singly(driver: object, algorithm: str, count: int) -> Callable[[], object]:
-        arguments = [(f.R, f.Q, f.noise_var, f.groups) for f in frames[:count]]
+    def singly(driver: object, algorithm: str, some: list) -> Callable[[], object]:
+        arguments = [(f.R, f.Q, f.noise_var, f.groups) for f in some]
         return lambda: [driver.estimate(*a, algorithm=algorithm) for a in arguments]
 
     def streamed(driver: object, some: list, algorithm: str = "dvbl-plus") -> Callable[[], object]:
@@ -171,10 +172,17 @@ def targets() -> None:
     compare("cold `run --frames 1` against importing the libraries", cold, imports, 9)
     frames = list(vbl_bs.Scenario().frames(1000, SEED))
     crowd = list(vbl_bs.Scenario(users=200, clusters=40).frames(20, SEED))
+    registry.load_plugin(Path(__file__).with_name("idle.py"))
     with vbl_bs.BaseStation() as station:
+        label = "150 rounds with no arithmetic, station against in process"
+        compare(label, *(singly(d, "idle", frames[:1]) for d in (station, vbl_bs)), 9)
+        for label, sizes in (("80 users", {"users": 80}), ("N = 512", HALF_LARGE)):
+            some = list(vbl_bs.Scenario(**sizes).frames(2, SEED))
+            label = f"`dvbl`, {label}: 2 single frames, station against in process"
+            compare(label, *(singly(d, "dvbl", some) for d in (station, vbl_bs)), 5)
         for name, count in (("dvbl", 24), ("dvbl-plus", 400)):
             label = f"`{name}`: 10 single frames, station against in process"
-            compare(label, singly(station, name, 10), singly(vbl_bs, name, 10), 7)
+            compare(label, *(singly(d, name, frames[:10]) for d in (station, vbl_bs)), 7)
             label = f"`{name}`: a stream of {count}, station against in process"
             compare(label, *(streamed(d, frames[:count], name) for d in (station, vbl_bs)), 5)
         for door, driver in (("in process", vbl_bs), ("station", station)):

@@ -43,6 +43,8 @@ class DvblPlus(Node):
         self.progress = Progress(problem, self.cavity, options.tolerance)
         self.contest = Contest(self.tree, self.progress)
         self.listener = Listener(len(problem.sizes), problem.sensing.rows)
+        # A third sweep saves a round, which pays while the matrix products are the smaller part.
+        self.sweeps = 3 if problem.sensing.pilots < 128 else 2
         self.said = [b""] * len(problem.sizes)
         if any(problem.memory):
             memory.recall(self.contest)
@@ -55,7 +57,7 @@ class DvblPlus(Node):
         users = self.problem.to_users(running)
         updated = users & progress.moving
 
-        cavity.update(updated, sweeps=2 if progress.rounds else 1)  # E1
+        cavity.update(updated, sweeps=self.sweeps if progress.rounds else 1)  # E1
         gain, slope = tree.infer(self.listener.heard)  # E2
         progress.record(updated, gain, slope)
         cavity.match(users & progress.moving, gain, slope)

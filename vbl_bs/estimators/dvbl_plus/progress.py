@@ -41,7 +41,7 @@ class Progress:
 
         # However poor the estimate, its step must be small beside what it has found so far.
         found = user_power(self.x) + _FAINT * cavity.samples.power
-        step = user_power(self.x - self._last_x) * (1 / self.error_var + 15 / found)
+        step = user_power(self.x - self._last_x) * (1 / self.error_var + 10 / found)
         self.fall = np.log(self._last_error / self.error_var)
         step += self.fall**2
         step[cavity.exact] *= _STRICTER
