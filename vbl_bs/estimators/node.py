@@ -59,7 +59,7 @@ class Node(ABC):
     Options: ClassVar[type[Options]] = Options
     centralized: ClassVar[bool] = False  # if so, one node is given every cluster
     tracks: ClassVar[bool] = False  # whether it uses and returns memory
-    batch: ClassVar[int] = 1  # frames that a PU may put in one node, where rounds are cheap
+    batch: ClassVar[int] = 1  # frames that may share one node, where rounds are cheap
 
     def __init__(self, problem: Problem, options: Any) -> None:
         self.problem = problem

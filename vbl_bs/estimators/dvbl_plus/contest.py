@@ -79,7 +79,9 @@ class Contest:
         suspect: Array = alike > min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE)
         excess = problem.cluster_sum(self.progress.error_var / self.samples.noise) / problem.sizes
         suspect |= (stuck | self.progress.steady) & (excess > _POOR)
-        suspect |= stuck & (sensing.pilots <= FEW_PILOTS) | (sensing.pilots <= FEW_PILOTS / 2)
+        # Here those signs can fail: a learned noise, for one, takes up what the tree misses.
+        unsure = sensing.pilots <= FEW_PILOTS or self.samples.learns_noise or not sensing.grid
+        suspect |= stuck & unsure | (sensing.pilots <= FEW_PILOTS / 2)
         return suspect
 
     def _promising(self, cluster: int, load: float) -> bool:
