@@ -267,3 +267,8 @@ def test_a_faint_channel_is_not_left_after_its_first_small_steps():
 def test_the_spectrum_converges_with_many_pilots_at_high_snr():
     frames = draw(LUMPS, 1, users=4, antennas=200, pilots=160, counts=(1, 5, 2), snr_db=55)
     assert ours(frames, bits=None) < -45
+
+
+def test_clusters_with_two_samples_each_choose_their_model_together():
+    _, frames = robustness.draw(seed=101, number=100, frames=5)
+    assert ours(frames, bits=None) < ours(frames, bits=None, exchange=False) - 2

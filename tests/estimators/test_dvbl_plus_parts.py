@@ -137,13 +137,14 @@ def test_a_blend_has_the_mean_and_variance_of_the_mixture():
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
     log_odds = np.array([[2.5, -1, -3, 40], [-2, 0.5, -2, -2]], np.float32)
-    messages = censor(log_odds)
-    assert [len(message) for message in messages] == [4, 3]
-    listener, own = Listener(2, 4), np.eye(2, dtype=bool)
+    messages = censor(log_odds, votes=np.array([[0, -1.5], [-3, 0]]))
+    assert [len(message) for message in messages] == [6, 5]
+    listener, own = Listener(2, 4, votes=2), np.eye(2, dtype=bool)
     expected = [[-2, 0.5, -2, -2], [2.5, -2, -2, 255 / 16]]
     for hears in (~own, np.zeros_like(own)):  # what is not heard again is remembered
         listener.absorb(Inbox(messages, np.arange(2), hears, own))
         np.testing.assert_allclose(listener.heard, expected)
+        np.testing.assert_allclose(listener.opinion, [[-3, 0], [0, -1.5]])
 
 
 @pytest.mark.parametrize("array", ["ula", "upa:4x3", "upa:3x2x2"])

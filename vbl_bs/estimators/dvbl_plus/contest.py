@@ -17,6 +17,9 @@ from vbl_bs.estimators.sensing import FEW_PILOTS
 from vbl_bs.signal.algebra import Array
 
 _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
+_MODELS = 6  # the tree, and the most rivals that there can be
+_STRONGEST_VOTE, _VOTE_WEIGHT = 3.0, 0.35
+_VERY_FEW_PILOTS, _HANDICAP = 4, 2.0  # with so few, the tree overrates itself
 _POOR = 3.0  # the tree's error over the noise
 _DECISIVE = 3.0  # a lag in log-evidence, over its doubt
 _PROMISING = 3.0  # a grid score
@@ -25,12 +28,18 @@ _FAIR_TRIAL = 6  # exact rounds
 
 
 class Contest:
-    """``on_grid`` (B,) marks the clusters whose tree still runs."""
+    """``on_grid`` (B,) marks the clusters whose tree still runs.
+
+    With few pilots a cluster can hardly tell the models apart, but a whole frame can. So each
+    sends ``votes`` (B, V): its log-weight for each model, relative to its favourite.
+    """
 
     def __init__(self, tree: Tree, progress: Progress) -> None:
         self.tree, self.progress = tree, progress
         self.problem, self.cavity, self.samples = tree.problem, tree.cavity, tree.samples
         self.on_grid = np.ones(len(self.problem.sizes), bool)
+        few = self.samples.sensing.pilots <= FEW_PILOTS
+        self.votes = np.zeros((len(self.on_grid), _MODELS * few))
         self.rivals: dict[int, Rivals] = {}
         self.pasts: dict[int, Array] = {}  # the last frame's profiles
         self._evidence = np.full(len(self.on_grid), -np.inf)  # the tree's
@@ -54,22 +63,29 @@ class Contest:
         self._evidence = self.tree.log_evidence()
         self._evidence += self.problem.cluster_sum(self.cavity.log_evidence)
         for b, alike in zip(contested, self._alike()[contested], strict=True):
-            behind = max(fit.log_evidence.sum() for fit in self.rivals[b].fits) - self._evidence[b]
+            logs = [self._evidence[b], *(fit.log_evidence.sum() for fit in self.rivals[b].fits)]
+            if (behind := max(logs[1:]) - logs[0]) < np.inf and self.votes.size:
+                logs += logs[-1:] * (_MODELS - len(logs))  # a lone user shares rows with itself
+                weights = (np.array(logs) - max(logs)) / self._doubt(b)
+                self.votes[b] = np.maximum(weights, -_STRONGEST_VOTE)
             if _DECISIVE * self._doubt(b) < behind < np.inf:
                 tried = self.cavity.exact_rounds[self.problem.members[b]].mean() >= _FAIR_TRIAL
                 unrelated = alike < (_ALIKE if tried else _PLAINLY_ALIKE)
                 hopeful = unrelated or self._promising(b, _CONVERGING)
                 self.on_grid[b] = hopeful and not self.progress.steady[b]
 
-    def verdict(self, cluster: int) -> Fit:
-        """The blend of a cluster's rivals, and of its tree if that still runs."""
+    def verdict(self, cluster: int, opinion: Array) -> Fit:
+        """The blend of a cluster's models, given the others' votes (V,). The tree comes first."""
         users, size = self.problem.members[cluster], self.problem.sizes[cluster]
         fits = self.rivals[cluster].fits
+        log_prior = np.zeros(1 + len(fits))
+        log_prior[: len(opinion)] = _VOTE_WEIGHT * opinion[: len(log_prior)]
+        log_prior[0] -= _HANDICAP * (self.samples.sensing.pilots <= _VERY_FEW_PILOTS)
         if self.on_grid[cluster]:
             estimate = self.cavity.mean(users), self.progress.error_var[users]
             evidence = np.full(size, self._evidence[cluster] / size)
-            fits = [*fits, Fit(*estimate, self.samples.thermal[users], evidence)]
-        return blend(fits, size, self._doubt(cluster))
+            fits = [Fit(*estimate, self.samples.thermal[users], evidence), *fits]
+        return blend(fits, size, self._doubt(cluster), log_prior[-len(fits) :])
 
     def _suspect(self, alike: Array, stuck: Array) -> Array:
         """(B,) whether neighbouring rows are ``alike``, or the tree ends far above the noise."""

@@ -25,11 +25,11 @@ def doubt_of(samples: int) -> float:
     return float(samples**0.5 / 2)
 
 
-def blend(fits: Sequence[Fit], size: int, doubt: float) -> Fit:
+def blend(fits: Sequence[Fit], size: int, doubt: float, log_prior: Array | float = 0) -> Fit:
     """The models' average for each run of ``size`` users, with the log-evidence over ``doubt``."""
     X, error_var, noise, log_evidence = (np.stack(field) for field in zip(*fits, strict=True))
     totals = log_evidence.reshape(len(fits), -1, size).sum(axis=2)
-    shares = softmax(totals / doubt, axis=0).repeat(size, axis=1)
+    shares = softmax(totals / doubt + np.reshape(log_prior, (-1, 1)), axis=0).repeat(size, axis=1)
     mean = np.einsum("fk,fk...->k...", shares, X)
     error_var = error_var + [user_power(x - mean) for x in X]  # the models may disagree
     return Fit(

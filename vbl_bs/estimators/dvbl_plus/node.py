@@ -42,7 +42,9 @@ class DvblPlus(Node):
         self.tree = Tree(problem, self.cavity)
         self.progress = Progress(problem, self.cavity, options.tolerance)
         self.contest = Contest(self.tree, self.progress)
-        self.listener = Listener(len(problem.sizes), problem.sensing.rows)
+        self.listener = Listener(
+            len(problem.sizes), problem.sensing.rows, self.contest.votes.shape[1]
+        )
         # A third sweep saves a round, which pays while the matrix products are the smaller part.
         self.sweeps = 3 if problem.sensing.pilots < 128 else 2
         self.said = [b""] * len(problem.sizes)
@@ -65,7 +67,9 @@ class DvblPlus(Node):
         contest.judge(running)
         if progress.rounds >= _LEARN_FROM:
             tree.learn()  # M1
-        news = zip(running.tolist(), censor(tree.log_odds), self.said, strict=True)  # C
+        news = zip(
+            running.tolist(), censor(tree.log_odds, contest.votes), self.said, strict=True
+        )  # C
         self.said = [new if runs else last for runs, new, last in news]
         return Step(progress.steady | ~contest.on_grid, self.said)
 
@@ -77,9 +81,10 @@ class DvblPlus(Node):
         problem, contest = self.problem, self.contest
         X = self.progress.x.astype(problem.Y.dtype)
         error_var, noise = self.progress.error_var.astype(float), self.samples.thermal.astype(float)
+        opinion = self.listener.opinion
         for cluster in contest.rivals:
             users = problem.members[cluster]
-            X[users], error_var[users], noise[users], _ = contest.verdict(cluster)
+            X[users], error_var[users], noise[users], _ = contest.verdict(cluster, opinion[cluster])
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),
