@@ -92,9 +92,10 @@ class Contest:
         problem, sensing = self.problem, self.samples.sensing
         # A large array may have a correlation of a tenth. A small one must rule out one half.
         perfect = sensing.rows**0.5
-        suspect: Array = alike > min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE)
+        ended = stuck | self.progress.steady  # before that, a weak sign can wait
+        suspect: Array = alike + ended - 1 > min(max(_ALIKE, perfect / 10), perfect / 2 - _ALIKE)
         excess = problem.cluster_sum(self.progress.error_var / self.samples.noise) / problem.sizes
-        suspect |= (stuck | self.progress.steady) & (excess > _POOR)
+        suspect |= ended & (excess > _POOR)
         # Here those signs can fail: a learned noise, for one, takes up what the tree misses.
         unsure = sensing.pilots <= FEW_PILOTS or self.samples.learns_noise or not sensing.grid
         suspect |= stuck & unsure | (sensing.pilots <= FEW_PILOTS / 2)

@@ -14,7 +14,7 @@ CROWDED = 0.7  # the error of a sweep is the load times that of the sweep before
 _BELIED = 2.0  # tau over its prediction
 _SHRINKING = 0.6  # a step over the one before
 _FALLING = 0.2  # nats of error in a round
-_GRACE = 8  # more rounds for a cluster that is not crowded
+_GRACE = 7  # more rounds for a cluster that is not crowded
 
 
 def guard(progress: Progress) -> Array:
@@ -37,6 +37,8 @@ def guard(progress: Progress) -> Array:
     stuck &= problem.cluster_sum(progress.fall) < _FALLING * problem.sizes
     if overdue < _GRACE:
         stuck &= problem.cluster_sum(load) > CROWDED * problem.sizes
+    if stuck.any():
+        progress.make_exact(problem.to_users(stuck))
     return stuck
 
 

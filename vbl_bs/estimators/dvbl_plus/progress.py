@@ -7,6 +7,7 @@ from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, user_power
 
 FIRST_ROUND = 4  # in which the cavity is clear enough to act on
+_RESTING_FROM = 7  # the round; after it a steady cluster only waits for the others
 _FAINT = 0.03  # a share of the channel's power
 _STRICTER = 10  # in exact rounds: hard cases cross plateaus
 
@@ -48,12 +49,15 @@ class Progress:
         self.last_pace, self.pace = self.pace, problem.cluster_sum(step) / problem.sizes
         tolerance = self.tolerance if self.rounds >= FIRST_ROUND else -np.inf
         self.steady = self.pace <= tolerance
-        self.moving = ~cavity.exact | (step > tolerance) & ~problem.to_users(self.steady)
+        unsteady = ~problem.to_users(self.steady)
+        sweeping = unsteady | (self.rounds < _RESTING_FROM)
+        self.moving = np.where(cavity.exact, unsteady & (step > tolerance), sweeping)
 
     def make_exact(self, users: Array) -> None:
         """Move ``users`` (K,) on to exact rounds. Their clusters are not steady until they have."""
         fresh = users & ~self.cavity.exact
         self.cavity.exact |= fresh
+        self.moving |= fresh
         self.steady &= self.problem.cluster_sum(fresh) == 0
 
     def load(self) -> Array:

@@ -20,6 +20,7 @@ from vbl_bs.signal.algebra import Array, abs2, hermitian
 _UPDATES = 3  # of the factors for each factorisation
 _MAX_PASSES = 12
 _SETTLED = 0.025  # nats of evidence that a pass gains, for each sample
+_SETTLED_TOGETHER = 0.045  # users alike enough to share a factorisation gain less from more passes
 _PLAINLY_ON_GRID = 4.5  # a grid score at which other models will win
 _UNLIKE = 0.2  # nats for each sample between users and their cluster, at which they part
 _SPLIT_ENTRIES = 2**26  # the most that users' own factorisations may hold
@@ -103,7 +104,8 @@ class Spectrum(Batch):
         may_part = self.sharing > 1 and self.passes > 1
         may_part &= self.size * solver.inverse[0].size <= _SPLIT_ENTRIES
         unlike = may_part & ~last & (self._sum(divergence) > _UNLIKE * self.size)
-        return ((gain < _SETTLED) | last) & ~unlike, unlike
+        settled = gain < (_SETTLED_TOGETHER if self.sharing > 1 else _SETTLED)
+        return (settled | last) & ~unlike, unlike
 
     def _review(self, determined: Array, log_det: Array) -> Array:
         """Update each cluster's log-evidence. Returns its change for each sample, (B,)."""
