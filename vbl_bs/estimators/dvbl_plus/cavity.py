@@ -15,7 +15,7 @@ from vbl_bs.signal.algebra import Array, abs2, user_power
 
 UNSEEN = 1e-6  # the precision of a row that the pilots miss
 _DIVERGED = 30.0  # the residual's power over what message passing expects
-_STEP = 0.8  # damping
+_STEP, _EXACT_STEP = 0.7, 0.8  # damping, of sweeps and of exact rounds
 _FULL_STEPS = 15  # exact rounds, after which the damping grows until a user that wavers stops
 
 
@@ -60,7 +60,7 @@ class Cavity:
             self.m, self.g = m, g
             return
         late = np.maximum(self.exact_rounds - _FULL_STEPS, 0)
-        step = np.where(self.exact_rounds > 0, _STEP ** (1 + late / 2), 1) * wanted
+        step = np.where(self.exact_rounds > 0, _EXACT_STEP ** (1 + late / 2), 1) * wanted
         step = step.astype(np.float32)[:, None, None]
         self.g = step * g + (1 - step) * self.g
         self.m = step[..., None] * m + (1 - step[..., None]) * self.m
