@@ -20,6 +20,7 @@ _ALIKE, _PLAINLY_ALIKE = 2.5, 4.0  # neighbour scores, in standard deviations
 _MODELS = 6  # the tree, and the most rivals that there can be
 _STRONGEST_VOTE, _VOTE_WEIGHT = 3.0, 0.35
 _VERY_FEW_PILOTS, _HANDICAP = 4, 2.0  # with so few, the tree overrates itself
+_LOYALTY = 2.0  # the log-odds that a user keeps to its cluster's tree
 _POOR = 3.0  # the tree's error over the noise
 _DECISIVE = 3.0  # a lag in log-evidence, over its doubt
 _PROMISING = 3.0  # a grid score
@@ -76,16 +77,24 @@ class Contest:
 
     def verdict(self, cluster: int, opinion: Array) -> Fit:
         """The blend of a cluster's models, given the others' votes (V,). The tree comes first."""
-        users, size = self.problem.members[cluster], self.problem.sizes[cluster]
-        fits = self.rivals[cluster].fits
+        size, fits = self.problem.sizes[cluster], self.rivals[cluster].fits
         log_prior = np.zeros(1 + len(fits))
         log_prior[: len(opinion)] = _VOTE_WEIGHT * opinion[: len(log_prior)]
         log_prior[0] -= _HANDICAP * (self.samples.sensing.pilots <= _VERY_FEW_PILOTS)
         if self.on_grid[cluster]:
-            estimate = self.cavity.mean(users), self.progress.error_var[users]
-            evidence = np.full(size, self._evidence[cluster] / size)
-            fits = [Fit(*estimate, self.samples.thermal[users], evidence), *fits]
+            fits = [self._tree_fit(cluster), *fits]
         return blend(fits, size, self._doubt(cluster), log_prior[-len(fits) :])
+
+    def _tree_fit(self, cluster: int) -> Fit:
+        """With few pilots the tree can fail for one user, who then takes what it found alone."""
+        users, size = self.problem.members[cluster], self.problem.sizes[cluster]
+        estimate = self.cavity.mean(users), self.progress.error_var[users]
+        each = self.cavity.log_evidence[users] + self.tree.log_predictive(users)
+        fit = Fit(*estimate, self.samples.thermal[users], each)
+        if self.votes.size and size > 1:
+            _, _, alone, *_ = self.rivals[cluster].fits
+            fit = blend([fit, alone], 1, doubt_of(self.samples.count), np.array([0, -_LOYALTY]))
+        return fit._replace(log_evidence=np.full(size, self._evidence[cluster] / size))
 
     def _suspect(self, alike: Array, stuck: Array) -> Array:
         """(B,) whether neighbouring rows are ``alike``, or the tree ends far above the noise."""

@@ -26,7 +26,7 @@ _BATCH_ENTRIES = 2**20
 
 
 class Rivals(NamedTuple):
-    fits: list[Fit]  # the spectrum's, the flat one, and any others
+    fits: list[Fit]  # the spectrum's, the flat one, with few pilots the users' own, and others
     profiles: Array  # (users, D) the spectrum's variances
     grid_score: float  # of those
 

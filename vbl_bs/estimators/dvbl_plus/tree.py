@@ -144,6 +144,12 @@ class Tree:
         total -= _PARAMETERS / 2 * np.log1p(samples / _PRIOR_SAMPLES)  # Schwarz's criterion
         return total
 
+    def log_predictive(self, users: slice) -> Array:
+        """ln p(r) of each of ``users``, given the rest of its cluster."""
+        rows = self.up.user_scale[users, 0] - np.log(self._to_user[users].sum(axis=1))
+        total: Array = rows.sum(axis=1, dtype=float)
+        return total
+
     def _log_partition(self, up: Upward) -> Array:
         prior = expit(self.prior_odds.astype(float))
         root = np.log((1 - prior) * up.from_cluster[:, 0] + prior * up.from_cluster[:, 1])
