@@ -23,9 +23,8 @@ class Batch:
     @property
     def samples(self) -> tuple[Array, Array]:
         """Y (F, K, S, M, T) and noise_var (F, K)."""
-        return np.stack([r.Y for r in self.requests]), np.stack(
-            [r.noise_var for r in self.requests]
-        )
+        Y = np.stack([request.Y for request in self.requests])
+        return Y, np.stack([request.noise_var for request in self.requests])
 
     @property
     def memory(self) -> list[bytes]:

@@ -42,9 +42,8 @@ class DvblPlus(Node):
         self.tree = Tree(problem, self.cavity)
         self.progress = Progress(problem, self.cavity, options.tolerance)
         self.contest = Contest(self.tree, self.progress)
-        self.listener = Listener(
-            len(problem.sizes), problem.sensing.rows, self.contest.votes.shape[1]
-        )
+        votes = self.contest.votes.shape[1]
+        self.listener = Listener(len(problem.sizes), problem.sensing.rows, votes)
         # A third sweep saves a round, which pays while the matrix products are the smaller part.
         self.sweeps = 3 if problem.sensing.pilots < 128 else 2
         self.said = [b""] * len(problem.sizes)
@@ -67,9 +66,8 @@ class DvblPlus(Node):
         contest.judge(running)
         if progress.rounds >= _LEARN_FROM:
             tree.learn()  # M1
-        news = zip(
-            running.tolist(), censor(tree.log_odds, contest.votes), self.said, strict=True
-        )  # C
+        messages = censor(tree.log_odds, contest.votes)  # C
+        news = zip(running.tolist(), messages, self.said, strict=True)
         self.said = [new if runs else last for runs, new, last in news]
         return Step(progress.steady | ~contest.on_grid, self.said)
 

@@ -97,10 +97,8 @@ class Spectrum(Batch):
             self.Y = self._turn(samples.Y)
 
         profiles = self.factors.profile.mean(axis=(1, 2, 3))
-        last = np.array(
-            [angles.grid_score(p, samples.sensing) > _PLAINLY_ON_GRID for p in profiles]
-        )
-        last |= self.passes == _MAX_PASSES
+        scores = np.array([angles.grid_score(profile, samples.sensing) for profile in profiles])
+        last = (scores > _PLAINLY_ON_GRID) | (self.passes == _MAX_PASSES)
         may_part = self.sharing > 1 and self.passes > 1
         may_part &= self.size * solver.inverse[0].size <= _SPLIT_ENTRIES
         unlike = may_part & ~last & (self._sum(divergence) > _UNLIKE * self.size)
