@@ -3,8 +3,8 @@
     python -m benchmarks.robustness [--scenarios 300] [--frames 10] [--seed 0] [--work 1e8]
 
 All get the same unquantized samples. It lists the scenarios in which dvbl-plus is more than
-0.5 dB behind, and then fails. Per-user SBL takes most of an hour, nearly all of it on the
-largest scenarios: --work redraws those in which K N min(T, N)^2 is greater.
+0.5 dB behind, and then fails. It takes about 20 minutes on one core, most of them on the largest
+scenarios: --work redraws those in which K N min(T, N)^2 is greater.
 """
 
 import argparse

@@ -39,8 +39,8 @@ class Contest:
         self.tree, self.progress = tree, progress
         self.problem, self.cavity, self.samples = tree.problem, tree.cavity, tree.samples
         self.on_grid = np.ones(len(self.problem.sizes), bool)
-        few = self.samples.sensing.pilots <= FEW_PILOTS
-        self.votes = np.zeros((len(self.on_grid), _MODELS * few))
+        self._few_pilots = self.samples.sensing.pilots <= FEW_PILOTS
+        self.votes = np.zeros((len(self.on_grid), _MODELS * self._few_pilots))
         self.rivals: dict[int, Rivals] = {}
         self.pasts: dict[int, Array] = {}  # the last frame's profiles
         self._evidence = np.full(len(self.on_grid), -np.inf)  # the tree's
@@ -65,7 +65,7 @@ class Contest:
         self._evidence += self.problem.cluster_sum(self.cavity.log_evidence)
         for b, alike in zip(contested, self._alike()[contested], strict=True):
             logs = [self._evidence[b], *(fit.log_evidence.sum() for fit in self.rivals[b].fits)]
-            if (behind := max(logs[1:]) - logs[0]) < np.inf and self.votes.size:
+            if (behind := max(logs[1:]) - logs[0]) < np.inf and self._few_pilots:
                 logs += logs[-1:] * (_MODELS - len(logs))  # a lone user shares rows with itself
                 weights = (np.array(logs) - max(logs)) / self._doubt(b)
                 self.votes[b] = np.maximum(weights, -_STRONGEST_VOTE)
@@ -89,12 +89,15 @@ class Contest:
         """With few pilots the tree can fail for one user, who then takes what it found alone."""
         users, size = self.problem.members[cluster], self.problem.sizes[cluster]
         estimate = self.cavity.mean(users), self.progress.error_var[users]
+        together = np.full(size, self._evidence[cluster] / size)
+        fit = Fit(*estimate, self.samples.thermal[users], together)
+        if not self._few_pilots or size == 1:
+            return fit
         each = self.cavity.log_evidence[users] + self.tree.log_predictive(users)
-        fit = Fit(*estimate, self.samples.thermal[users], each)
-        if self.votes.size and size > 1:
-            _, _, alone, *_ = self.rivals[cluster].fits
-            fit = blend([fit, alone], 1, doubt_of(self.samples.count), np.array([0, -_LOYALTY]))
-        return fit._replace(log_evidence=np.full(size, self._evidence[cluster] / size))
+        _, _, alone, *_ = self.rivals[cluster].fits
+        fits, log_prior = [fit._replace(log_evidence=each), alone], np.array([0, -_LOYALTY])
+        fit = blend(fits, 1, doubt_of(self.samples.count), log_prior)
+        return fit._replace(log_evidence=together)
 
     def _suspect(self, alike: Array, stuck: Array) -> Array:
         """(B,) whether neighbouring rows are ``alike``, or the tree ends far above the noise."""
@@ -106,7 +109,7 @@ class Contest:
         excess = problem.cluster_sum(self.progress.error_var / self.samples.noise) / problem.sizes
         suspect |= ended & (excess > _POOR)
         # Here those signs can fail: a learned noise, for one, takes up what the tree misses.
-        unsure = sensing.pilots <= FEW_PILOTS or self.samples.learns_noise or not sensing.grid
+        unsure = self._few_pilots or self.samples.learns_noise or not sensing.grid
         suspect |= stuck & unsure | (sensing.pilots <= FEW_PILOTS / 2)
         return suspect
 
