@@ -259,6 +259,19 @@ def test_hard_corners_of_the_sweep(seed, number):
     assert robustness.excess_db(frames) < robustness.ALLOWED_DB
 
 
+def test_clusters_do_not_confirm_each_others_guess_between_two_similar_rows():
+    _, frames = robustness.draw(seed=102, number=185, frames=10)
+    assert ours(frames, bits=None) < best_sbl(frames) - 5
+
+
+@pytest.mark.parametrize(
+    "number", [1646, 1663, 5266], ids=["a row that the pilots hardly reach", "a path", "a lump"]
+)
+def test_corners_with_two_pilots(number):
+    _, frames = robustness.draw(seed=1000, number=number, frames=10)
+    assert robustness.excess_db(frames) < robustness.ALLOWED_DB
+
+
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():
     _, frames = robustness.draw(seed=100, number=294, frames=3)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2

@@ -8,13 +8,13 @@ from scipy.special import logsumexp
 from scipy.stats import truncnorm
 
 from vbl_bs.estimators.dvbl_plus import angles
+from vbl_bs.estimators.dvbl_plus.beam import Beam
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.dvbl_plus.fit import Fit, blend
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
 from vbl_bs.estimators.dvbl_plus.plain import flat_fit
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.solver import Solver
-from vbl_bs.estimators.dvbl_plus.supports import Beam
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Inbox
@@ -123,6 +123,17 @@ def test_a_beam_that_is_wide_enough_holds_every_support_once(rng):
             assert density == pytest.approx(log_density(Y, C), rel=1e-4)
             q = Phi.conj().T @ np.linalg.solve(C, Y.T)
             np.testing.assert_allclose(beam.q[0, k, w], q.T, atol=1e-4)
+
+
+def test_favoured_rows_weigh_each_support_by_the_product_of_their_odds(rng):
+    samples = Samples(make_problem(rng, [[0, 1]], pilots=4, rows=5))
+    favour = rng.normal(size=(1, 5))
+    plain, favoured = (Beam(samples, samples.sensing, 2, 0, favour=f) for f in (0, favour))
+    for without, fit in zip(plain.fits(3), favoured.fits(3), strict=True):
+        odds = np.exp(plain.on[0] @ favour[0])[np.isfinite(plain.log_prior[0])]
+        ratio = plain.shares[0][np.isfinite(plain.log_prior[0])] @ odds / odds.mean()
+        gain = fit.log_evidence.sum() - without.log_evidence.sum()
+        assert gain == pytest.approx(np.log(ratio))
 
 
 def test_a_blend_has_the_mean_and_variance_of_the_mixture():

@@ -9,7 +9,7 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.batch import Users, index_of
 from vbl_bs.estimators.dvbl_plus.samples import Samples
-from vbl_bs.estimators.posterior import marginal
+from vbl_bs.estimators.posterior import Marginal, marginal
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
@@ -67,10 +67,8 @@ class Cavity:
 
     def mean(self, users: Users) -> Array:
         """The posterior mean under the stand-ins: it fits the samples even where EP wavers."""
-        samples, m, g = self.samples, self.m[users], self.g[users]
-        sensing = samples.sensing.of_users(users)
-        residual = samples.Y[users] - sensing.forward(m)
-        mean: Array = m + g[:, None] * marginal(sensing, g[:, 0], samples.noise[users], residual).q
+        _, solved = self._marginal(users)
+        mean: Array = self.m[users] + self.g[users, None] * solved.q
         return mean
 
     def restart(self, users: Array) -> None:
@@ -120,12 +118,18 @@ class Cavity:
             self._accept(everyone[sound], r[sound], tau[sound, :, 0], misfit[sound])
         self.restart(everyone[~sound])
 
+    def _marginal(self, users: Users) -> tuple[Array, Marginal]:
+        """Y - Phi m, and the posterior kernel's answer for it."""
+        samples = self.samples
+        sensing = samples.sensing.of_users(users)
+        residual = samples.Y[users] - sensing.forward(self.m[users])
+        return residual, marginal(sensing, self.g[users, 0], samples.noise[users], residual)
+
     def _solve(self, users: Users) -> None:
         samples = self.samples
         sensing = samples.sensing.of_users(users)
         m, g, noise = self.m[users], self.g[users], samples.noise[users]
-        residual = samples.Y[users] - sensing.forward(m)
-        s, q, log_det = marginal(sensing, g[:, 0], noise, residual)
+        residual, (s, q, log_det) = self._marginal(users)
         alone = 1 / (sensing.column_energy / noise[:, None, None] + UNSEEN)
         tau = np.maximum(1 / (s + UNSEEN) - g, alone)
         power = abs2(q).mean(axis=2)

@@ -22,7 +22,7 @@ class Fit(NamedTuple):
 
 def doubt_of(samples: int) -> float:
     """The nats by which the log-evidence of so many samples may be off."""
-    return float(samples**0.5 / 2)
+    return float(samples**0.5 + 1) / 2
 
 
 def blend(fits: Sequence[Fit], size: int, doubt: float, log_prior: Array | float = 0) -> Fit:

@@ -13,6 +13,8 @@ from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.dvbl_plus.verdict import verdict
+from vbl_bs.estimators.dvbl_plus.vouching import searched_odds
 from vbl_bs.estimators.job import Rounds
 from vbl_bs.estimators.node import Inbox, Node, Outcome, Step, Tolerance
 from vbl_bs.estimators.problem import Problem
@@ -42,6 +44,7 @@ class DvblPlus(Node):
         self.tree = Tree(problem, self.cavity)
         self.progress = Progress(problem, self.cavity, options.tolerance)
         self.contest = Contest(self.tree, self.progress)
+        self.searched = searched_odds(self.tree)
         votes = self.contest.votes.shape[1]
         self.listener = Listener(len(problem.sizes), problem.sensing.rows, votes)
         # A third sweep saves a round, which pays while the matrix products are the smaller part.
@@ -66,7 +69,7 @@ class DvblPlus(Node):
         contest.judge(running)
         if progress.rounds >= _LEARN_FROM:
             tree.learn()  # M1
-        messages = censor(tree.log_odds, contest.votes)  # C
+        messages = censor(self._log_odds(), contest.votes)  # C
         news = zip(running.tolist(), messages, self.said, strict=True)
         self.said = [new if runs else last for runs, new, last in news]
         return Step(progress.steady | ~contest.on_grid, self.said)
@@ -82,7 +85,8 @@ class DvblPlus(Node):
         opinion = self.listener.opinion
         for cluster in contest.rivals:
             users = problem.members[cluster]
-            X[users], error_var[users], noise[users], _ = contest.verdict(cluster, opinion[cluster])
+            fit = verdict(contest.fits(cluster), contest.doubt(cluster), opinion[cluster])
+            X[users], error_var[users], noise[users], _ = fit
         clusters = range(len(problem.sizes) if problem.job.track else 0)
         return Outcome(
             X.reshape(*problem.Y.shape[:-1], -1),
@@ -94,7 +98,14 @@ class DvblPlus(Node):
 
     def trace(self) -> dict[str, Array]:
         return {
-            "cluster_support": self.tree.log_odds > 0,
+            "cluster_support": self._log_odds() > 0,
             "common_support": self.tree.common > 0.5,
             "on_grid": self.contest.on_grid,
         }
+
+    def _log_odds(self) -> Array:
+        """(B, N) what each cluster says of each row's being common."""
+        log_odds = self.tree.log_odds.copy()
+        for cluster, searched in self.searched.items():
+            log_odds[cluster] = searched
+        return log_odds

@@ -6,9 +6,11 @@ from vbl_bs.estimators.dvbl_plus.cavity import UNSEEN, squared
 from vbl_bs.estimators.dvbl_plus.fit import Fit, pooled
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.posterior import evidence, marginal
+from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
 _SBL_ROUNDS, _WARM_ROUNDS = 50, 8
+_LEAST_REACH = 1 / 30
 _ROW_COST = 1.3  # times ln N: for naming a row, and for fitting its variance
 
 
@@ -36,10 +38,11 @@ def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:
     Y = (samples.Y / np.sqrt(power)[..., None, None]).reshape(-1, stacked, *samples.Y.shape[1:])
     Y = Y.swapaxes(1, 2).reshape(len(Y), Y.shape[2], -1, sensing.pilots)
     noise = pooled(samples.noise / samples.power, stacked)[::stacked]
-    g = np.ones((len(Y), sensing.rows))
     if start:
         energy = abs2(start.X).mean(axis=(1, 2)) + start.error_var[:, None]
-        g *= pooled(energy / power, size)[::stacked]
+        g = pooled(energy / power, size)[::stacked]
+    else:
+        g = np.broadcast_to(1 / reach(sensing).mean(axis=1), (len(Y), sensing.rows))
     for _ in range(_WARM_ROUNDS if start else _SBL_ROUNDS):
         s, q = evidence(sensing, g, noise, Y)
         stats = np.stack([abs2(q).mean(axis=(1, 2)), s.mean(axis=1) + UNSEEN], axis=1)
@@ -48,6 +51,13 @@ def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:
     rows = np.minimum(1.5 * determined, _ROW_COST).sum(axis=1).repeat(stacked)
     fit = gaussian_fit(samples, slice(None), power * g.repeat(stacked, axis=0))
     return fit._replace(log_evidence=fit.log_evidence - rows * np.log(sensing.rows) / size)
+
+
+def reach(sensing: Sensing) -> Array:
+    """(U, P, N) the pilots' relative power on each row. A weak row needs a larger variance."""
+    energy = sensing.column_energy
+    relative: Array = np.maximum(energy / energy.mean(axis=-1, keepdims=True), _LEAST_REACH)
+    return relative
 
 
 def gaussian_fit(samples: Samples, users: slice, g: Array) -> Fit:

@@ -13,20 +13,21 @@ from vbl_bs.estimators.dvbl_plus.plain import flat_fit, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
-from vbl_bs.estimators.dvbl_plus.supports import search_paths, search_rows
+from vbl_bs.estimators.dvbl_plus.supports import search_paths, search_rows, searchable
 from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.dvbl_plus.vouching import favoured_rows
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
 from vbl_bs.estimators.sensing import FEW_PILOTS
 from vbl_bs.signal.algebra import Array, abs2
 
 _ON_GRID = 2.0  # a grid score
 _SURCHARGE = 0.3  # nats for each sample, and each unit of grid score beyond that
-_SEARCH_ENTRIES = 2**16  # of a cluster's channels
+_SURE_SEARCH = 8  # pilots. With more, the search can lose a support that SBL finds
 _BATCH_ENTRIES = 2**20
 
 
 class Rivals(NamedTuple):
-    fits: list[Fit]  # the spectrum's, the flat one, with few pilots the users' own, and others
+    fits: dict[str, Fit]  # by the names in ``verdict``: always "spectrum" and "flat"
     profiles: Array  # (users, D) the spectrum's variances
     grid_score: float  # of those
 
@@ -52,31 +53,39 @@ def fit_rivals(
             if not tracked:
                 energy = abs2(progress.x[users]).mean(axis=2) + progress.variance[users]
                 spectrum.start_from(energy.mean(axis=1))
-            yield from _with_plain_fits(spectrum, samples.select(users))
+            yield from _with_plain_fits(spectrum, samples.select(users), tree)
 
 
-def _with_plain_fits(spectrum: Spectrum, samples: Samples) -> Iterator[tuple[int, Rivals]]:
+def _with_plain_fits(
+    spectrum: Spectrum, samples: Samples, tree: Tree
+) -> Iterator[tuple[int, Rivals]]:
     clusters, size = spectrum.clusters, spectrum.size
-    plains = [flat_fit(samples)]
-    if few := samples.sensing.pilots <= FEW_PILOTS:
-        plains += _sparse_fits(samples, size)
+    plains = {"flat": flat_fit(samples)}
+    if samples.sensing.pilots <= FEW_PILOTS:
+        plains |= _sparse_fits(samples, size, favoured_rows(tree, clusters.tolist()))
     for b, fit, profiles in spectrum.fit():
         # On the grid the spectrum fits row by row, for which Laplace's method charges too little.
         score = grid_score(profiles.mean(axis=0), samples.sensing)
         surcharge = _SURCHARGE * samples.count * max(score - _ON_GRID, 0)
-        fits = [fit._replace(log_evidence=fit.log_evidence - surcharge)]
-        fits += [plain.of_users((clusters == b).repeat(size)) for plain in plains]
-        if score > _ON_GRID and size > 1 and not few:
-            fits.append(sbl_fit(samples.select(clusters == b), size, start=fit))
+        fits = {"spectrum": fit._replace(log_evidence=fit.log_evidence - surcharge)}
+        users = (clusters == b).repeat(size)
+        fits |= {name: plain.of_users(users) for name, plain in plains.items()}
+        if score > _ON_GRID and size > 1 and "sbl" not in fits:
+            fits["sbl"] = sbl_fit(samples.select(clusters == b), size, start=fit)
         yield b, Rivals(fits, profiles, score)
 
 
-def _sparse_fits(samples: Samples, size: int) -> list[Fit]:
-    """Users who share nothing each take the method that suits them. Others share their rows."""
-    small = size * samples.Y[0, ..., 0].size * samples.sensing.rows <= _SEARCH_ENTRIES
-    methods = (sbl_fit, search_rows) if small else (sbl_fit,)
-    alone = [method(samples, 1) for method in methods]
-    if small and samples.sensing.grid and samples.sensing.pilots > 2:
-        alone.append(search_paths(samples))
-    shared = [method(samples, size) for method in methods if size > 1]
-    return [blend(alone, 1, doubt_of(samples.count)), *shared]
+def _sparse_fits(samples: Samples, size: int, favour: Array | float) -> dict[str, Fit]:
+    """The users may share their rows or paths, or each have its own."""
+    fits, searched = {"sbl": sbl_fit(samples, size)}, searchable(samples, size)
+    own = []
+    if searched:
+        fits["rows"] = search_rows(samples, size, favour)
+        own.append(search_rows(samples, 1) if size > 1 else fits["rows"])
+    if not searched or samples.sensing.pilots > _SURE_SEARCH:
+        own.append(sbl_fit(samples, 1) if size > 1 else fits["sbl"])
+    fits["own rows"] = blend(own, 1, doubt_of(samples.count))
+    if searched and samples.sensing.grid:
+        fits["paths"] = search_paths(samples, size)
+        fits["own paths"] = search_paths(samples, 1) if size > 1 else fits["paths"]
+    return fits

@@ -82,11 +82,13 @@ class Samples(Batch):
 
     def _pool_power(self, problem: Problem) -> None:
         """Shrink a cluster's SNRs together, by James and Stein, as far as chance explains them."""
-        own = np.log1p(self.power / self.thermal)
+        own = -np.log(self.thermal)
         apart = own - problem.to_users(problem.cluster_sum(own) / problem.sizes)
         chance = np.maximum(problem.sizes - 3, 0) / (self.weight * self.count)
         shrink = np.minimum(chance / (problem.cluster_sum(apart**2) + 1e-30), 1)
-        self.power[:] = self.thermal * np.expm1(own - problem.to_users(shrink) * apart)
+        pooled = self.thermal * np.expm1(own - problem.to_users(shrink) * apart)
+        chance = problem.to_users(1 - shrink + shrink / problem.sizes) / self.count
+        self.power[:] = np.maximum(pooled, np.minimum(self.thermal, 1) / 2 * np.sqrt(chance))
 
     def _measure_outside(self, users: Users) -> None:
         if self.Y[0].size < self.count:

@@ -14,11 +14,12 @@ from vbl_bs.estimators.dvbl_plus.cavity import Cavity
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
+SEEN = 0.99  # the chance that a cluster has a common row
 _LEVELS = np.array([4e-5, 0.015, 0.12, 0.75], np.float32)  # at first, over the share of common rows
 _OFF = np.array([1, 0, 0, 0], np.float32)
 _ON = np.array([0, 0.12, 0.33, 0.55], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
-_PARAMETERS = 14  # that a cluster is charged for learning
+_PARAMETERS = 14  # that a cluster is charged for learning: the other rates stay near zero
 _PRIOR_SAMPLES = 50  # that their starting values are worth
 
 
@@ -41,7 +42,7 @@ class Tree:
         count, sensing = len(problem.sizes), self.samples.sensing
         self.columns = self.samples.weight * self.samples.Y.shape[2]
         rate = min(0.2 * sensing.pilots / sensing.rows, 0.3)  # about what the pilots can resolve
-        self._cluster_start = np.stack([_mix(rate), _mix(0.99)])
+        self._cluster_start = np.stack([_mix(rate), _mix(SEEN)])
         self._user_start = 0.98 * np.eye(len(_LEVELS), dtype=np.float32) + 0.02 * _mix(0.5)
         self._levels_start = _LEVELS / rate
 
