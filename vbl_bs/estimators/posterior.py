@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from vbl_bs.estimators.sensing import FEW_PILOTS, Sensing
-from vbl_bs.signal.algebra import Array, abs2, as_real
+from vbl_bs.signal.algebra import Array, abs2, as_real, hermitian
 
 # tr(C) / s2 bounds the condition number of C.
 SINGLE_CONDITION = 1e5
@@ -68,13 +68,17 @@ def marginal(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
     return Marginal(s, q, log_det)
 
 
-def whitener(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:
-    """s (B, P, N) and the lower triangular W (B, P, T, T) with C^-1 = W^H W, in g's precision."""
+def inverse(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array, Array]:
+    """s (B, P, N), C^-1 (B, P, T, T) and ln det C (B, P), all in g's precision."""
     s = np.empty((len(g), sensing.Phi.shape[1], sensing.rows), g.dtype)
-    W = np.empty((*s.shape[:2], sensing.pilots, sensing.pilots), _matrix_type(sensing, g))
-    for place, inverse in _inverse_factors(sensing, g, _conditioning(sensing, g, noise)[1], s):
-        W[place] = inverse
-    return s, W
+    whole = np.empty((*s.shape[:2], sensing.pilots, sensing.pilots), _matrix_type(sensing, g))
+    diagonal, square = np.empty(whole.shape[:3], g.dtype), get_lapack_funcs("lauum", [whole])
+    for place, W in _inverse_factors(sensing, g, _conditioning(sensing, g, noise)[1], s):
+        diagonal[place] = W.diagonal().real
+        lower, _ = square(W, lower=1, overwrite_c=1)
+        lower.T.reshape(-1)[:: sensing.pilots + 1] /= 2
+        np.add(lower, hermitian(lower), out=whole[place])
+    return s, whole, -2 * np.log(diagonal).sum(axis=-1)
 
 
 def _conditioning(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:

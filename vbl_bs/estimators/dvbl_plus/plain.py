@@ -9,7 +9,8 @@ from vbl_bs.estimators.posterior import evidence, marginal
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
-_SBL_ROUNDS, _WARM_ROUNDS = 50, 8
+# Powers of MacKay's factor, round by round. It converges slowly, and is stable up to 2.
+_STRIDES, _WARM_STRIDES = (1, 1) + (1.7,) * 30, (1,) * 8
 _LEAST_REACH = 1 / 30
 _ROW_COST = 1.3  # times ln N: for naming a row, and for fitting its variance
 
@@ -43,11 +44,11 @@ def sbl_fit(samples: Samples, size: int, start: Fit | None = None) -> Fit:
         g = pooled(energy / power, size)[::stacked]
     else:
         g = np.broadcast_to(1 / reach(sensing).mean(axis=1), (len(Y), sensing.rows))
-    for _ in range(_WARM_ROUNDS if start else _SBL_ROUNDS):
+    for stride in _WARM_STRIDES if start else _STRIDES:
         s, q = evidence(sensing, g, noise, Y)
         stats = np.stack([abs2(q).mean(axis=(1, 2)), s.mean(axis=1) + UNSEEN], axis=1)
         explained, determined = pooled(g[:, None] * stats, size // stacked).swapaxes(0, 1)
-        g = np.maximum(g * explained / determined, 1e-20)
+        g = np.maximum(g * (explained / determined) ** stride, 1e-20)
     rows = np.minimum(1.5 * determined, _ROW_COST).sum(axis=1).repeat(stacked)
     fit = gaussian_fit(samples, slice(None), power * g.repeat(stacked, axis=0))
     return fit._replace(log_evidence=fit.log_evidence - rows * np.log(sensing.rows) / size)

@@ -41,7 +41,8 @@ def fit_rivals(
     kinds = defaultdict(list)
     for b in clusters:
         noise = 0 if samples.learns_noise else samples.noise[problem.members[b]].min()
-        real = np.float32 if pilots < SINGLE_CONDITION * noise else np.float64
+        # Rounding errors add up as a root, and conjugate gradients mend most of what they do.
+        real = np.float32 if pilots**0.5 < SINGLE_CONDITION * noise else np.float64
         kinds[problem.sizes[b], real, b in pasts].append(b)
     for (size, real, tracked), kind in kinds.items():
         count = 1 + _BATCH_ENTRIES // (size * sets * (columns * samples.sensing.rows + pilots**2))

@@ -9,9 +9,9 @@ from scipy import fft
 
 from vbl_bs.estimators.dvbl_plus.batch import Batch
 from vbl_bs.estimators.dvbl_plus.cavity import UNSEEN
-from vbl_bs.estimators.posterior import whitener
+from vbl_bs.estimators.posterior import inverse
 from vbl_bs.estimators.sensing import Sensing
-from vbl_bs.signal.algebra import Array, abs2, hermitian
+from vbl_bs.signal.algebra import Array, abs2
 
 _SOLVED = 0.1  # of the noise's power
 _MAX_STEPS = 40
@@ -32,9 +32,8 @@ class Solver(Batch):
         """For each run of ``size`` users, with variances g (K, P, C, D) and noise (K,)."""
         self.set_g = g.reshape(len(g) // size, -1, g.shape[-1]).mean(axis=1)
         self.set_noise = noise.reshape(-1, size).mean(axis=1)
-        s, W = whitener(self.sensing, self.set_g, self.set_noise)
-        self.inverse = (hermitian(W) @ W).mT
-        log_det = -2 * np.log(W.diagonal(0, -2, -1).real).mean(axis=1).sum(axis=1)
+        s, inverses, log_dets = inverse(self.sensing, self.set_g, self.set_noise)
+        self.inverse, log_det = inverses.mT, log_dets.mean(axis=1)
 
         def spread(x: Array) -> Array:
             return x.repeat(size, axis=0).reshape(len(g), 1, 1, -1)
