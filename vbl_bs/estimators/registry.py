@@ -37,6 +37,7 @@ _BUILT_IN = {
 _registered: dict[str, type[Node]] = {}
 _sources: dict[str, bytes] = {}  # each plug-in file, as it last ran
 plugins: list[str] = []  # those loaded here, so that other processes can load the same
+_resolved = cache(resolve_name)
 
 N = TypeVar("N", bound=type[Node])
 
@@ -71,7 +72,7 @@ def lookup(name: str) -> type[Node]:
     if key in _registered:
         return _registered[key]
     if key in _BUILT_IN:
-        node: type[Node] = resolve_name(f"vbl_bs.estimators.{_BUILT_IN[key]}")
+        node: type[Node] = _resolved(f"vbl_bs.estimators.{_BUILT_IN[key]}")
         return node
     if key not in _installed():
         raise unknown("algorithm", name, names())

@@ -87,8 +87,7 @@ def observation_axes(shape: tuple[int, ...], axes: str | Sequence[str] | None) -
 def arrange(array: Array, axes: Axes, order: Axes) -> Array:
     """A view with its axes in ``order``. Those that it lacks get length 1."""
     present = [axes.index(axis) for axis in order if axis in axes]
-    missing = [place for place, axis in enumerate(order) if axis not in axes]
-    return np.expand_dims(array.transpose(present), missing)
+    return array.transpose(present)[tuple(slice(None) if axis in axes else None for axis in order)]
 
 
 def restore(array: Array, order: Axes, axes: Axes) -> Array:

@@ -1,24 +1,27 @@
 """Filling in the noise level and the clusters where they are not given, for any algorithm.
 
-Both come from a first look at the frame: a run of dvbl-plus in the calling process.
+Both come from a look at the frame with dvbl-plus, in the calling process.
 """
 
+from typing import Any
+
 import numpy as np
-from msgspec.structs import asdict
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators import grouping
 from vbl_bs.estimators.dvbl_plus import DvblPlus
-from vbl_bs.estimators.host import solve
-from vbl_bs.estimators.job import Job, members_of
+from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND
+from vbl_bs.estimators.host import Answer, solve
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.station.request import job_for
 from vbl_bs.station.settings import Settings
 
 # Of the received power. From above, the noise falls to what no channel explains. From below, the
 # channel would take the noise for its own.
 _FIRST_NOISE = 0.5
-_MOST_CLUSTERS = 64  # of the first look, in which users otherwise stand alone
+_GLANCE_NOISE = 0.03  # a glance is too short to learn the noise, and hardly depends on it
+_MOST_CLUSTERS = 64  # of a glance, in which users otherwise stand alone
 
 
 def fill_in(
@@ -30,47 +33,36 @@ def fill_in(
     settings: Settings,
 ) -> tuple[Array, Array]:
     """``noise_var`` (K,) and ``groups`` (K,) for Y (K, S, M, T). What is given stays as it is."""
-    users, known = len(Y), noise_var is not None
-    noise_var = _FIRST_NOISE * user_power(Y) if noise_var is None else noise_var
-    wants_noise = not known and settings.node is not DvblPlus  # which learns it as it goes
-    if groups is None and covariances is not None:
-        gram = grouping.chordal_gram(_checked(covariances, users))
+    if groups is None:
+        if covariances is None:
+            gram = _glance(sensing, Y, noise_var, settings.bits)
+        else:
+            gram = grouping.chordal_gram(_checked(covariances, len(Y)))
         groups = grouping.group(gram, settings.clusters)
-    if groups is None or wants_noise:
-        labels = np.arange(users) % _MOST_CLUSTERS if groups is None else groups
-        X, error_var, learned = _first_look(sensing, Y, noise_var, known, labels, settings.bits)
-        if groups is None:
-            groups = grouping.group(grouping.angular_gram(X, error_var), settings.clusters)
-        if wants_noise:
-            noise_var = learned
+    if noise_var is None:
+        noise_var = _FIRST_NOISE * user_power(Y)
+        if settings.node is not DvblPlus:  # which learns it as it goes
+            found = _look(sensing, Y, noise_var, groups, noise_known=False, bits=settings.bits)
+            noise_var = found["noise"] * found["scale"] ** 2
     return noise_var, groups
 
 
-def _first_look(
-    sensing: Sensing, Y: Array, noise_var: Array, known: bool, labels: Array, bits: int | None
-) -> tuple[Array, Array, Array]:
-    """X and its error variance at unit received power, and the noise variance in Y's units."""
-    clusters = members_of(labels)
-    options = DvblPlus.Options()
-    job = Job(
-        algorithm="dvbl-plus",
-        options=asdict(options),
-        clusters=clusters,
-        shape=(Y.shape[1], Y.shape[2], Y.shape[3]),
-        is_real=Y.dtype.kind != "c",
-        bits=bits,
-        max_rounds=options.max_rounds,
-        noise_known=known,
-    )
+def _glance(sensing: Sensing, Y: Array, noise_var: Array | None, bits: int | None) -> Array:
+    """(K, K) the overlap of the users' spectra. It ends before any costly model is fitted."""
+    noise_var = _GLANCE_NOISE * user_power(Y) if noise_var is None else noise_var
+    apart = np.arange(len(Y)) % _MOST_CLUSTERS
+    found = _look(sensing, Y, noise_var, apart, True, bits=bits, max_rounds=FIRST_ROUND - 1)
+    return grouping.angular_gram(found["X"], found["error_var"])
+
+
+def _look(
+    sensing: Sensing, Y: Array, noise_var: Array, groups: Array, noise_known: bool, **settings: Any
+) -> Answer:
+    """The answer of dvbl-plus for all users, in their own order."""
+    job = job_for(Y, groups, noise_known, Settings.parse(algorithm="dvbl-plus", **settings))
     answers, _ = solve(job, sensing, Y[None], noise_var[None])
-    order = np.argsort(np.concatenate(clusters))
-
-    def gather(name: str) -> Array:
-        values: Array = np.concatenate([answer[name] for answer in answers])[order]
-        return values
-
-    noise_var = noise_var if known else gather("noise") * gather("scale") ** 2
-    return gather("X"), gather("error_var"), noise_var
+    order = np.argsort(np.concatenate(job.clusters))
+    return {name: np.concatenate([each[name] for each in answers])[order] for name in answers[0]}
 
 
 def _checked(covariances: Array, users: int) -> Array:

@@ -13,7 +13,8 @@ from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array, as_real
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.pilots import Pilots
-from vbl_bs.station.request import Reply, Request, prepare
+from vbl_bs.station.prepare import prepare
+from vbl_bs.station.request import Reply, Request
 from vbl_bs.station.result import Estimate, Memory, stack
 from vbl_bs.station.settings import Settings
 

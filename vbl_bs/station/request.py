@@ -1,4 +1,4 @@
-"""From a user's frame to a job, and from the job's answers back to the user's units."""
+"""One frame as a job for either driver, and the job's answers back in the user's units."""
 
 from __future__ import annotations
 
@@ -10,21 +10,40 @@ from msgspec import to_builtins
 from msgspec.structs import asdict
 
 from vbl_bs import limits
-from vbl_bs.errors import InputError
 from vbl_bs.estimators.graphs import neighbours
 from vbl_bs.estimators.host import Answer
 from vbl_bs.estimators.job import Job, members_of
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.signal.algebra import Array, user_power
-from vbl_bs.signal.arrays import to_angles
-from vbl_bs.signal.axes import labels, noise_variances, per_user
-from vbl_bs.signal.frame import Frame
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.result import Estimate, Memory
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Event, Usage
 
 _MISMATCH = 4.0  # the factor by which the data may differ from noise_var without a remark
+
+
+def job_for(Y: Array, groups: Array, noise_known: bool, settings: Settings, index: int = 0) -> Job:
+    """For frame number ``index``, with samples Y (K, S, M, T) and labels ``groups`` (K,)."""
+    clusters = members_of(groups)
+    limits.check_count("clusters", len(clusters))
+    graph = neighbours(settings.graph, len(clusters), settings.seed)
+    return Job(
+        algorithm=settings.algorithm,
+        options=asdict(settings.options),
+        clusters=clusters,
+        shape=(Y.shape[1], Y.shape[2], Y.shape[3]),
+        is_real=Y.dtype.kind != "c",
+        bits=settings.bits,
+        max_rounds=settings.options.max_rounds,
+        centralized=settings.node.centralized,
+        noise_known=noise_known,
+        graph=graph if settings.exchange else [[] for _ in clusters],
+        link_loss=settings.link_loss,
+        seed=(settings.seed, index) if settings.link_loss else (0, 0),
+        track=bool(settings.track),
+        trace=settings.trace,
+    )
 
 
 @dataclass
@@ -139,74 +158,3 @@ def _traces(answers: list[Answer]) -> dict[str, Array]:
     kept = [answer for answer in answers if answer]
     names = [name for name in (kept[0] if kept else ()) if name.startswith("trace:")]
     return {name[6:]: np.stack([answer[name] for answer in kept], axis=1) for name in names}
-
-
-def prepare(
-    index: int, frame: Frame, R: Array, pilots: Pilots, settings: Settings, last: Memory | None
-) -> Request:
-    """``R`` is the frame's, checked, as (K, S, M, T). ``last`` is what is tracked so far."""
-    Y = to_angles(R.astype(R.dtype if pilots.is_real else complex))  # a copy: R may be reused
-    shape = (*np.shape(frame.R)[:-1], pilots.Q.shape[-2])
-    noise_var = None if settings.learn_noise else _noise(frame, len(R))
-    groups = _labels(frame, len(R), settings)
-    if last and last.shape != (*Y.shape[:3], pilots.sensing.rows):
-        raise InputError(
-            "the estimate to track from has other users, antennas or subbands than this frame: "
-            "start afresh with track=True"
-        )
-    if last and (groups is None or settings.grouping == "random"):
-        groups = last.groups.copy()
-    noise_known = noise_var is not None
-    if noise_var is None or groups is None:
-        from vbl_bs.station.blind import fill_in  # it imports much that few runs need
-
-        noise_var, groups = fill_in(
-            pilots.sensing, Y, noise_var, groups, frame.covariances, settings
-        )
-    if settings.grouping == "random" and last is None:
-        groups = np.random.default_rng([settings.seed, index]).permutation(groups)
-
-    clusters = members_of(groups)
-    limits.check_count("clusters", len(clusters))
-    graph = neighbours(settings.graph, len(clusters), settings.seed)
-    job = Job(
-        algorithm=settings.algorithm,
-        options=asdict(settings.options),
-        clusters=clusters,
-        shape=(Y.shape[1], Y.shape[2], Y.shape[3]),
-        is_real=Y.dtype.kind != "c",
-        bits=settings.bits,
-        max_rounds=settings.options.max_rounds,
-        centralized=settings.node.centralized,
-        noise_known=noise_known,
-        graph=graph if settings.exchange else [[] for _ in clusters],
-        link_loss=settings.link_loss,
-        seed=(settings.seed, index) if settings.link_loss else (0, 0),
-        track=bool(settings.track),
-        trace=settings.trace,
-    )
-    kept = last.clusters if last else {}
-    memory = Memory(groups, (*Y.shape[:3], pilots.sensing.rows), kept)
-    return Request(index, job, pilots, Y, noise_var, groups, memory, shape)
-
-
-def _noise(frame: Frame, users: int) -> Array | None:
-    if frame.noise_var is None:
-        return None
-    return np.array(per_user("noise_var", noise_variances(frame.noise_var), 1, users)[0])
-
-
-def _labels(frame: Frame, users: int, settings: Settings) -> Array | None:
-    if settings.clusters and settings.clusters > users:
-        raise InputError(f"{settings.clusters} clusters of {users} users: use at most {users}")
-    if frame.groups is None and settings.grouping == "random":
-        return np.arange(users) % (settings.clusters or min(users, 4))
-    if frame.groups is None or settings.grouping == "learned":
-        return None
-    groups = labels(frame.groups)
-    if groups.size == 1 < users:
-        raise InputError(
-            f"groups is one value, but there are {users} users: give a label for each, "
-            "or leave it out and set clusters to the number to form"
-        )
-    return np.array(per_user("groups", groups, 1, users)[0])

@@ -167,7 +167,7 @@ def _normalised(logs: Array) -> tuple[Array, Array]:
     """exp(logs), scaled to a largest state of 1, and the log of that scale. It overwrites logs."""
     scale = logs.max(axis=1, keepdims=True)
     logs -= scale
-    return np.exp(np.maximum(logs, _NEGLIGIBLE, out=logs), out=logs), scale
+    return np.exp(logs.clip(_NEGLIGIBLE, 0, out=logs), out=logs), scale
 
 
 def _rows_to_one(counts: Array) -> Array:
