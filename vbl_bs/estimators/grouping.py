@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 _MAIN = 0.01  # of a covariance's largest eigenvalue
+_FLOOR = 0.02  # of a spectrum's mean
 _MOST_TRIED = 16  # clusters, where their number is not given
 _STARTS = 4
 _MAX_PASSES = 50
@@ -27,10 +28,10 @@ def chordal_gram(covariances: Array) -> Array:
     return gram
 
 
-def angular_gram(X: Array, error_var: Array) -> Array:
-    """(K, K) from estimates X (K, S, M, N): the overlap of the rows above their error."""
-    energy = abs2(X).mean(axis=(1, 2))
-    floor = np.maximum(error_var, 0.1 * energy.mean(axis=1))[:, None]
+def angular_gram(X: Array, polarisations: int) -> Array:
+    """(K, K) from estimates X (K, S, M, N): the overlap of their spectra, on a log scale."""
+    energy = abs2(X).reshape(len(X), -1, X.shape[-1] // polarisations).mean(axis=1)
+    floor = _FLOOR * energy.mean(axis=1, keepdims=True)
     occupied = np.log1p(np.divide(energy, floor, out=np.zeros_like(energy), where=floor > 0))
     occupied /= np.maximum(np.linalg.norm(occupied, axis=1, keepdims=True), 1e-30)
     gram: Array = occupied @ occupied.T

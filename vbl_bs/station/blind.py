@@ -52,7 +52,7 @@ def _glance(sensing: Sensing, Y: Array, noise_var: Array | None, bits: int | Non
     noise_var = _GLANCE_NOISE * user_power(Y) if noise_var is None else noise_var
     apart = np.arange(len(Y)) % _MOST_CLUSTERS
     found = _look(sensing, Y, noise_var, apart, True, bits=bits, max_rounds=FIRST_ROUND - 1)
-    return grouping.angular_gram(found["X"], found["error_var"])
+    return grouping.angular_gram(found["X"], sensing.grid[0] if sensing.grid else 1)
 
 
 def _look(
