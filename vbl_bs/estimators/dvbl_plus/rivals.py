@@ -24,6 +24,7 @@ _ON_GRID = 2.0  # a grid score
 _SURCHARGE = 0.3  # nats for each sample, and each unit of grid score beyond that
 _SURE_SEARCH = 8  # pilots. With more, the search can lose a support that SBL finds
 _BATCH_ENTRIES = 2**20
+_SEARCH_BATCH_ENTRIES = 2**15  # a search holds a copy for each support
 
 
 class Rivals(NamedTuple):
@@ -38,6 +39,7 @@ def fit_rivals(
     """``pasts`` are the last frame's profiles. Clusters of one kind are fitted together."""
     problem, samples = tree.problem, tree.samples
     _, sets, columns, pilots = samples.Y.shape
+    most = _SEARCH_BATCH_ENTRIES if pilots <= FEW_PILOTS else _BATCH_ENTRIES
     kinds = defaultdict(list)
     for b in clusters:
         noise = 0 if samples.learns_noise else samples.noise[problem.members[b]].min()
@@ -45,7 +47,7 @@ def fit_rivals(
         real = np.float32 if pilots**0.5 < SINGLE_CONDITION * noise else np.float64
         kinds[problem.sizes[b], real, b in pasts].append(b)
     for (size, real, tracked), kind in kinds.items():
-        count = 1 + _BATCH_ENTRIES // (size * sets * (columns * samples.sensing.rows + pilots**2))
+        count = 1 + most // (size * sets * (columns * samples.sensing.rows + pilots**2))
         for batch in (kind[first : first + count] for first in range(0, len(kind), count)):
             users = problem.to_users(np.isin(np.arange(len(problem.sizes)), batch))
             past = np.concatenate([pasts[b] for b in batch]) if tracked else None
