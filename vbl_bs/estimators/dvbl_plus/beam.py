@@ -13,7 +13,7 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2
 
 _WIDTH, _WIDE = 16, 48  # supports of each size
-_TINY = 200  # entries of Phi. Among so few, many supports tie, and a wide beam is cheap
+_TINY_PILOTS, _TINY_ROWS = 8, 80  # up to here many supports tie, and a wide beam is cheap
 _MISJUDGED = 30.0  # the factor by which a support's power may differ from the first guess
 
 
@@ -51,7 +51,7 @@ class Beam:
         self.misfit, self.log_det = abs2(Y).sum(axis=(2, 3))[..., None], np.zeros((*runs, 1))
         self._favour = np.broadcast_to(favour, (runs[0], N))[:, None]
         self._log_totals = np.zeros((runs[0], N + 1))  # of the priors of supports in the first rows
-        self._width = _WIDE if T * samples.sensing.rows <= _TINY else _WIDTH
+        self._width = _WIDE if T <= _TINY_PILOTS and samples.sensing.rows <= _TINY_ROWS else _WIDTH
         self._names = np.random.default_rng(0).integers(2**55, size=N)  # a support's is their sum
 
     def fits(self, most_rows: int) -> Iterator[Fit]:

@@ -8,13 +8,14 @@ import numpy as np
 from scipy.special import expit
 
 from vbl_bs.estimators.dvbl_plus.angles import grid_score
-from vbl_bs.estimators.dvbl_plus.fit import Fit, blend, doubt_of
+from vbl_bs.estimators.dvbl_plus.fit import Fit
 from vbl_bs.estimators.dvbl_plus.plain import flat_fit, sbl_fit
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.samples import Samples
 from vbl_bs.estimators.dvbl_plus.spectrum import Spectrum
 from vbl_bs.estimators.dvbl_plus.supports import search_paths, search_rows, searchable
 from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.dvbl_plus.verdict import each_its_own
 from vbl_bs.estimators.dvbl_plus.vouching import favoured_rows
 from vbl_bs.estimators.posterior import SINGLE_CONDITION
 from vbl_bs.estimators.sensing import FEW_PILOTS
@@ -22,7 +23,6 @@ from vbl_bs.signal.algebra import Array, abs2
 
 _ON_GRID = 2.0  # a grid score
 _SURCHARGE = 0.3  # nats for each sample, and each unit of grid score beyond that
-_SURE_SEARCH = 8  # pilots. With more, the search can lose a support that SBL finds
 _BATCH_ENTRIES = 2**20
 _SEARCH_BATCH_ENTRIES = 2**15  # a search holds a copy for each support
 
@@ -79,16 +79,13 @@ def _with_plain_fits(
 
 
 def _sparse_fits(samples: Samples, size: int, favour: Array | float) -> dict[str, Fit]:
-    """The users may share their rows or paths, or each have its own."""
-    fits, searched = {"sbl": sbl_fit(samples, size)}, searchable(samples, size)
-    own = []
-    if searched:
+    """The users may share their rows or paths, or each have its own. A lone user is fitted once."""
+    fits = {"sbl": sbl_fit(samples, size)}
+    own = {"sbl": sbl_fit(samples, 1) if size > 1 else fits["sbl"]}
+    if searchable(samples, size):
         fits["rows"] = search_rows(samples, size, favour)
-        own.append(search_rows(samples, 1) if size > 1 else fits["rows"])
-    if not searched or samples.sensing.pilots > _SURE_SEARCH:
-        own.append(sbl_fit(samples, 1) if size > 1 else fits["sbl"])
-    fits["own rows"] = blend(own, 1, doubt_of(samples.count))
-    if searched and samples.sensing.grid:
-        fits["paths"] = search_paths(samples, size)
-        fits["own paths"] = search_paths(samples, 1) if size > 1 else fits["paths"]
-    return fits
+        own["rows"] = search_rows(samples, 1) if size > 1 else fits["rows"]
+        if samples.sensing.grid:
+            fits["paths"] = search_paths(samples, size)
+            fits["own paths"] = search_paths(samples, 1) if size > 1 else fits["paths"]
+    return fits | {"own rows": each_its_own(own, samples.count)}

@@ -40,6 +40,12 @@ def verdict(fits: dict[str, Fit], doubt: float, opinion: Array) -> Fit:
     return blend(list(fits.values()), len(fits["flat"].X), doubt, log_prior)
 
 
+def each_its_own(fits: dict[str, Fit], samples: int) -> Fit:
+    """The blend for each user apart, of models that were fitted to its ``samples`` alone."""
+    log_prior = np.array([LOG_PRIORS[name] for name in fits])
+    return blend(list(fits.values()), 1, doubt_of(samples), log_prior)
+
+
 def rescued(tree: Fit, predictive: Array, alone: Fit, samples: int) -> Fit:
     """The tree's fit, in which a user that it has failed takes what it found ``alone``.
 
