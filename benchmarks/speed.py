@@ -163,6 +163,9 @@ def targets() -> None:
         arguments = [(f.R, f.Q, f.noise_var, f.groups) for f in some]
         return lambda: [driver.estimate(*a, algorithm=algorithm) for a in arguments]
 
+    def all_rounds(calls: list) -> Callable[[], object]:
+        return lambda: [vbl_bs.estimate(*call, algorithm="dvbl", tolerance=0) for call in calls]
+
     def streamed(driver: object, some: list, algorithm: str = "dvbl-plus") -> Callable[[], object]:
         return lambda: sum(1 for _ in driver.stream(some, algorithm=algorithm))
 
@@ -172,6 +175,10 @@ def targets() -> None:
     compare("cold `run --frames 1` against importing the libraries", cold, imports, 9)
     frames = list(vbl_bs.Scenario().frames(1000, SEED))
     crowd = list(vbl_bs.Scenario(users=200, clusters=40).frames(20, SEED))
+    whole = frames[0].R, frames[0].Q, frames[0].noise_var, frames[0].groups
+    apart = [(R, frames[0].Q, np.mean(whole[2]), [0] * len(R)) for R in np.split(whole[0], 4)]
+    label = "150 rounds of `dvbl` in process, four clusters in turn against all in one node"
+    compare(label, all_rounds(apart), all_rounds([whole]), 5)
     registry.load_plugin(Path(__file__).with_name("idle.py"))
     with vbl_bs.BaseStation() as station:
         label = "150 rounds with no arithmetic, station against in process"
