@@ -265,10 +265,12 @@ def test_clusters_do_not_confirm_each_others_guess_between_two_similar_rows():
 
 
 @pytest.mark.parametrize(
-    "number", [1646, 1663, 5266], ids=["a row that the pilots hardly reach", "a path", "a lump"]
+    ("seed", "number"),
+    [(1000, 1646), (1000, 1663), (1000, 5266), (103, 187)],
+    ids=["a row that two pilots hardly reach", "a path", "a lump", "rows that add up to another"],
 )
-def test_corners_with_two_pilots(number):
-    _, frames = robustness.draw(seed=1000, number=number, frames=10)
+def test_corners_with_few_pilots(seed, number):
+    _, frames = robustness.draw(seed, number, frames=10)
     assert robustness.excess_db(frames) < robustness.ALLOWED_DB
 
 

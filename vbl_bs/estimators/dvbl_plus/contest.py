@@ -22,6 +22,7 @@ _POOR = 3.0  # the tree's error over the noise
 _DECISIVE = 3.0  # a lag in log-evidence, over its doubt
 _PROMISING = 3.0  # a grid score
 _CONVERGING = 0.4  # a load under which the tree's error falls quickly
+_UNIQUE = 0.5  # a load under which no other support is as small
 _FAIR_TRIAL = 6  # exact rounds
 
 
@@ -96,6 +97,8 @@ class Contest:
         # Here those signs can fail: a learned noise, for one, takes up what the tree misses.
         unsure = self._few_pilots or self.samples.learns_noise or not sensing.grid
         suspect |= stuck & unsure | (sensing.pilots <= FEW_PILOTS / 2)
+        if self._few_pilots:  # other rows may explain the samples as well
+            suspect |= ended & (problem.cluster_sum(self.progress.load() > _UNIQUE) > 0)
         return suspect
 
     def _promising(self, cluster: int, load: float) -> bool:

@@ -11,7 +11,7 @@ from vbl_bs.signal.algebra import Array
 
 # Each model's log-prior with few pilots. Those that fit most freely overrate their evidence.
 LOG_PRIORS = {
-    "tree": -1.5,
+    "tree": -1.2,
     "spectrum": 0.0,
     "flat": 0.7,
     "sbl": -1.0,
