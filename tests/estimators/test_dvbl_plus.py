@@ -266,12 +266,24 @@ def test_clusters_do_not_confirm_each_others_guess_between_two_similar_rows():
 
 @pytest.mark.parametrize(
     ("seed", "number"),
-    [(1000, 1646), (1000, 1663), (1000, 5266), (103, 187)],
-    ids=["a row that two pilots hardly reach", "a path", "a lump", "rows that add up to another"],
+    [(1000, 1646), (1000, 1663), (1000, 5266), (2000, 247), (103, 187), (2000, 1077)],
+    ids=[
+        "a row that two pilots hardly reach",
+        "a path",
+        "a lump",
+        "a path for each user",
+        "rows that add up to another",
+        "lone users with nothing sparse",
+    ],
 )
 def test_corners_with_few_pilots(seed, number):
     _, frames = robustness.draw(seed, number, frames=10)
     assert robustness.excess_db(frames) < robustness.ALLOWED_DB
+
+
+def test_a_lone_path_is_found_between_the_rows_from_three_pilots():
+    frames = draw(PATHS, antennas=24, pilots=3, counts=(0, 0, 1), snr_db=40)
+    assert ours(frames, bits=None) < -15 < best_sbl(frames)
 
 
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():

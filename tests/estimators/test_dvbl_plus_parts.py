@@ -162,9 +162,9 @@ def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
 def test_the_finer_dictionary_describes_the_same_channel(rng, array):
     basis, Q = Basis.parse(array, 12), complex_normal(rng, (1, 1, 12, 5))
     sensing = Sensing(basis.sensing_matrix(Q), basis.grid)
-    fine = angles.oversampled(sensing)
+    fine = angles.oversampled(sensing, shape := angles.fine_grid(sensing))
     x = complex_normal(rng, (1, 1, 2, fine.rows))
-    X = angles.to_grid(x, sensing)
+    X = angles.to_grid(x, sensing, shape)
     np.testing.assert_allclose(fine.forward(x), sensing.forward(X), atol=1e-12)
     probed = abs(x[0, 0, 0] @ angles.probes(sensing).conj().T)
     assert np.isclose(probed[:, None], abs(basis.synthesise(X)[0, 0, 0]), atol=1e-5).any(1).all()

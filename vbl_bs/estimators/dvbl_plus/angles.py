@@ -10,6 +10,7 @@ from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Grid
 
 _SHORT = 16  # a side this short can afford three angles a bin, and others have two
+_LONG = 160  # a line up to this long can afford three times as many again
 _MAX_KNOTS = 256  # along one side: the lumps of a larger array are wider too
 _PROBES = 8
 
@@ -26,20 +27,28 @@ def fine_grid(sensing: Sensing) -> Grid:
     return polarisations, columns, rows
 
 
-def oversampled(sensing: Sensing) -> Sensing:
-    """Phi on the finer dictionary, at the same pilot power."""
+def finest_grid(sensing: Sensing) -> Grid:
+    """The shape for a lone path, whose error is mostly its distance from the nearest angle."""
+    polarisations, columns, rows = shape = fine_grid(sensing)
+    if min(columns, rows) > 1 or sensing.rows > _LONG:
+        return shape
+    return (polarisations, 3 * columns, 1) if columns > 1 else (polarisations, 1, 3 * rows)
+
+
+def oversampled(sensing: Sensing, shape: Grid) -> Sensing:
+    """Phi on a finer dictionary of that ``shape``, at the same pilot power."""
     if sensing.grid is None:
         return sensing
     pilots = fft.ifft2(sensing.Phi.reshape(*sensing.Phi.shape[:-1], *sensing.grid), norm="ortho")
-    fine = fft.fft2(pilots, fine_grid(sensing)[1:], norm="ortho")
+    fine = fft.fft2(pilots, shape[1:], norm="ortho")
     return Sensing(fine.reshape(*sensing.Phi.shape[:-1], -1))
 
 
-def to_grid(X: Array, sensing: Sensing) -> Array:
-    """The same channel in ``sensing``'s own basis: (..., finer dictionary) -> (..., N)."""
+def to_grid(X: Array, sensing: Sensing, shape: Grid) -> Array:
+    """The same channel in ``sensing``'s own basis: (..., a dictionary of ``shape``) -> (..., N)."""
     if sensing.grid is None:
         return X
-    ports = fft.fft2(X.reshape(*X.shape[:-1], *fine_grid(sensing)), norm="ortho")
+    ports = fft.fft2(X.reshape(*X.shape[:-1], *shape), norm="ortho")
     coarse: Array = fft.ifft2(ports[..., : sensing.grid[1], : sensing.grid[2]], norm="ortho")
     return coarse.reshape(*X.shape[:-1], -1)
 

@@ -34,7 +34,7 @@ class Contest:
         self.problem, self.cavity, self.samples = tree.problem, tree.cavity, tree.samples
         self.on_grid = np.ones(len(self.problem.sizes), bool)
         self._few_pilots = self.samples.sensing.pilots <= FEW_PILOTS
-        self.votes = np.zeros((len(self.on_grid), len(LOG_PRIORS) * self._few_pilots))
+        self.votes = np.zeros((len(self.on_grid), len(LOG_PRIORS)))
         self.rivals: dict[int, Rivals] = {}
         self.pasts: dict[int, Array] = {}  # the last frame's profiles
         self._evidence = np.full(len(self.on_grid), -np.inf)  # the tree's
@@ -47,7 +47,8 @@ class Contest:
         if due.any() and (due := due & self._suspect(alike := self._alike(), stuck)).any():
             clusters = np.flatnonzero(due).tolist()
             self.rivals.update(fit_rivals(clusters, self.tree, progress, self.pasts))
-            for b in clusters:  # a tree that is plainly wrong is not worth an exact round
+            for b in clusters if progress.rounds == FIRST_ROUND else ():
+                # A tree that is plainly wrong from the start is not worth an exact round.
                 self.on_grid[b] = alike[b] < _PLAINLY_ALIKE or self._promising(b, CROWDED)
             progress.make_exact(self.problem.to_users(due))  # which measures the evidence
 
@@ -60,7 +61,7 @@ class Contest:
         for b, alike in zip(contested, self._alike()[contested], strict=True):
             rivals = {name: fit.log_evidence.sum() for name, fit in self.rivals[b].fits.items()}
             behind = max(rivals.values()) - self._evidence[b]
-            if behind < np.inf and self._few_pilots:
+            if behind < np.inf:
                 self.votes[b] = votes(rivals | {"tree": self._evidence[b]}, self.doubt(b))
             if _DECISIVE * self.doubt(b) < behind < np.inf:
                 tried = self.cavity.exact_rounds[self.problem.members[b]].mean() >= _FAIR_TRIAL

@@ -46,10 +46,11 @@ class Spectrum(Batch):
         powers, self.beams = np.linalg.eigh(covariance)
         self.beam_cost = _rotation_cost(powers[:, 0], by_subband[0, :, 0].size, samples)
         self.Y = self._turn(samples.Y)
-        sensing = samples.sensing.derived(angles.oversampled)
+        self.grid = angles.fine_grid(samples.sensing)
+        sensing = samples.sensing.derived(angles.oversampled, self.grid)
         self.solver = Solver(sensing, self.Y, has_delays and sets > 1)
 
-        polarisations, *sides = angles.fine_grid(samples.sensing)
+        polarisations, *sides = self.grid
         shape = len(clusters), self.size, sets * columns, polarisations, sides[0] * sides[1]
         common = angles.interpolate(common, samples.sensing)
         self.factors = Factors(np.ones(shape, real), sides, common, past)
@@ -121,7 +122,7 @@ class Spectrum(Batch):
         unsolved = solver.converge(self.Y, g, samples.noise)
         log_evidence = self.log_evidence - samples.weight * self._sum(unsolved)
         x = fft.ifft(g * solver.q, axis=1, norm="ortho") if solver.delays else g * solver.q
-        X = self._turn_back(angles.to_grid(x, samples.sensing))
+        X = self._turn_back(angles.to_grid(x, samples.sensing, self.grid))
         error_var = solver.error_var(g, samples.sensing.derived(angles.probes))
         # The posterior takes its variances as given. This is what learning them is seen to add.
         error_var *= 1 + self.learned.repeat(self.size) ** 3

@@ -34,9 +34,10 @@ def search_rows(samples: Samples, size: int, favour: Array | float = 0) -> Fit:
 
 def search_paths(samples: Samples, size: int) -> Fit:
     """Each run has a path or two off the grid, which its antennas would make look like rows."""
-    beam = Beam(samples, samples.sensing.derived(angles.oversampled), size, _PATH_LEAKAGE)
+    shape = angles.finest_grid(samples.sensing)
+    beam = Beam(samples, samples.sensing.derived(angles.oversampled, shape), size, _PATH_LEAKAGE)
     fit = _over_sizes(beam, min(samples.sensing.pilots - 2, 2))
-    X = angles.to_grid(fit.X, samples.sensing)
+    X = angles.to_grid(fit.X, samples.sensing, shape)
     return _with_leakage(fit._replace(X=X, log_evidence=fit.log_evidence - _PATH_COST / size), beam)
 
 

@@ -1,7 +1,7 @@
 """The blend of a cluster's models, and the votes by which clusters help each other choose.
 
-With few pilots a cluster can hardly tell the models apart, but a whole frame can. So each sends its
-log-weight for each model, relative to its favourite.
+With few samples a cluster can hardly tell the models apart, but a whole frame can. So each sends
+its log-weight for each model, relative to its favourite.
 """
 
 import numpy as np
@@ -9,14 +9,14 @@ import numpy as np
 from vbl_bs.estimators.dvbl_plus.fit import Fit, blend, doubt_of
 from vbl_bs.signal.algebra import Array
 
-# Each model's log-prior with few pilots. Those that fit most freely overrate their evidence.
+# Each model's log-prior. Those that fit most freely overrate their evidence.
 LOG_PRIORS = {
     "tree": -1.2,
     "spectrum": 0.0,
     "flat": 0.7,
     "sbl": -1.0,
     "rows": 0.0,
-    "paths": -2.0,
+    "paths": -1.0,
     "own rows": 0.0,
     "own paths": 0.0,
 }
@@ -32,11 +32,9 @@ def votes(evidence: dict[str, float], doubt: float) -> Array:
 
 
 def verdict(fits: dict[str, Fit], doubt: float, opinion: Array) -> Fit:
-    """A cluster's estimate, given the others' votes (V,). With many pilots there are none."""
-    log_prior = np.zeros(len(fits))
-    if len(opinion):
-        heard = dict(zip(LOG_PRIORS, _VOTE_WEIGHT * opinion, strict=True))
-        log_prior += [LOG_PRIORS[name] + heard[name] for name in fits]
+    """A cluster's estimate, given the others' votes (V,)."""
+    heard = dict(zip(LOG_PRIORS, _VOTE_WEIGHT * opinion, strict=True))
+    log_prior = np.array([LOG_PRIORS[name] + heard[name] for name in fits])
     return blend(list(fits.values()), len(fits["flat"].X), doubt, log_prior)
 
 
