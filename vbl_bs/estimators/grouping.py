@@ -5,12 +5,16 @@ eigenvectors, whose distance is the chordal one, or the rows that its channel oc
 """
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.optimize import linear_sum_assignment
 
 from vbl_bs.signal.algebra import Array, abs2, hermitian
+from vbl_bs.signal.arrays import Grid
 
 _MAIN = 0.01  # of a covariance's largest eigenvalue
 _FLOOR = 0.02  # of a spectrum's mean
+_BLUR = 0.6  # rows
+_NEAR = 0.1  # a share of the best silhouette
 _MOST_TRIED = 16  # clusters, where their number is not given
 _STARTS = 4
 _MAX_PASSES = 50
@@ -28,20 +32,25 @@ def chordal_gram(covariances: Array) -> Array:
     return gram
 
 
-def angular_gram(X: Array, polarisations: int) -> Array:
-    """(K, K) from estimates X (K, S, M, N): the overlap of their spectra, on a log scale."""
-    energy = abs2(X).reshape(len(X), -1, X.shape[-1] // polarisations).mean(axis=1)
-    floor = _FLOOR * energy.mean(axis=1, keepdims=True)
-    occupied = np.log1p(np.divide(energy, floor, out=np.zeros_like(energy), where=floor > 0))
-    occupied /= np.maximum(np.linalg.norm(occupied, axis=1, keepdims=True), 1e-30)
-    gram: Array = occupied @ occupied.T
+def angular_gram(X: Array, grid: Grid) -> Array:
+    """(K, K) from estimates X (K, S, M, N): the overlap of their spectra, on a log scale.
+
+    Each counts as it is and blurred, since users may see one path in neighbouring rows.
+    """
+    energy = abs2(X).reshape(len(X), -1, *grid[1:]).mean(axis=1)
+    blurred = gaussian_filter(energy, (0, _BLUR, _BLUR), mode="wrap")
+    spectra = np.stack([energy, blurred], axis=1).reshape(len(X), 2, -1)
+    occupied = np.log1p(spectra / (_FLOOR * spectra.mean(axis=2, keepdims=True) + 1e-30))
+    occupied /= np.maximum(np.linalg.norm(occupied, axis=2, keepdims=True), 1e-30)
+    gram: Array = np.tensordot(occupied, occupied, ((1, 2), (1, 2)))
     return gram
 
 
 def group(gram: Array, clusters: int | None = None) -> Array:
     """(K,) labels from 0, in order of first appearance. Sizes differ by one at most.
 
-    Without a number of ``clusters``, it takes the one whose grouping has the best silhouette.
+    Without a number of ``clusters``, it takes the most whose silhouette is near the best. To merge
+    two true clusters costs more than to split one.
     """
     own = gram.diagonal()
     distance = np.maximum(own[:, None] + own - 2 * gram, 0)  # squared
@@ -49,7 +58,8 @@ def group(gram: Array, clusters: int | None = None) -> Array:
     groupings = [_balanced_means(distance, count) for count in counts]
     best = groupings[0]
     if len(groupings) > 1:
-        best = max(groupings, key=lambda labels: _silhouette(distance, labels))
+        scores = np.array([_silhouette(distance, labels) for labels in groupings])
+        best = groupings[np.flatnonzero(scores >= scores.max() - _NEAR * abs(scores.max()))[-1]]
     _, first, labels = np.unique(best, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[labels]
 

@@ -10,6 +10,7 @@ import numpy as np
 from vbl_bs.errors import InputError
 from vbl_bs.estimators import grouping
 from vbl_bs.estimators.dvbl_plus import DvblPlus
+from vbl_bs.estimators.dvbl_plus.angles import grid_of
 from vbl_bs.estimators.dvbl_plus.progress import FIRST_ROUND
 from vbl_bs.estimators.host import Answer, solve
 from vbl_bs.estimators.sensing import Sensing
@@ -52,7 +53,7 @@ def _glance(sensing: Sensing, Y: Array, noise_var: Array | None, bits: int | Non
     noise_var = _GLANCE_NOISE * user_power(Y) if noise_var is None else noise_var
     apart = np.arange(len(Y)) % _MOST_CLUSTERS
     found = _look(sensing, Y, noise_var, apart, True, bits=bits, max_rounds=FIRST_ROUND - 1)
-    return grouping.angular_gram(found["X"], sensing.grid[0] if sensing.grid else 1)
+    return grouping.angular_gram(found["X"], grid_of(sensing))
 
 
 def _look(
