@@ -1,6 +1,6 @@
 """C and M2: a cluster's log-odds that each row is common, censored where they are negative.
 
-A message is one byte for the mean of the censored rows, one for each of its votes on the models, a
+A message is one byte for the mean of the censored rows, one for its vote on each model, a
 support bitmap, and one byte for each supported row.
 """
 

@@ -19,7 +19,7 @@ _LEVELS = np.array([4e-5, 0.015, 0.12, 0.75], np.float32)  # at first, over the 
 _OFF = np.array([1, 0, 0, 0], np.float32)
 _ON = np.array([0, 0.12, 0.33, 0.55], np.float32)
 _NEGLIGIBLE = -30.0  # nats; it keeps float32 clear of denormals
-_PARAMETERS = 14  # that a cluster is charged for learning: the other rates stay near zero
+_PARAMETERS = 14  # an effective count, which a cluster is charged for learning
 _PRIOR_SAMPLES = 50  # that their starting values are worth
 
 
