@@ -286,6 +286,16 @@ def test_a_lone_path_is_found_between_the_rows_from_three_pilots():
     assert ours(frames, bits=None) < -15 < best_sbl(frames)
 
 
+def test_a_tree_is_not_dropped_while_its_lowest_level_overshoots():
+    _, frames = robustness.draw(seed=104, number=38, frames=4)
+    assert robustness.excess_db(frames) < robustness.ALLOWED_DB
+
+
+def test_a_crowded_tree_that_is_doing_well_is_not_restarted():
+    _, frames = robustness.draw(seed=104, number=80, frames=4)
+    assert robustness.excess_db(frames) < -0.5
+
+
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():
     _, frames = robustness.draw(seed=100, number=294, frames=3)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2

@@ -38,6 +38,7 @@ class Contest:
         self.rivals: dict[int, Rivals] = {}
         self.pasts: dict[int, Array] = {}  # the last frame's profiles
         self._evidence = np.full(len(self.on_grid), -np.inf)  # the tree's
+        self._peak = self._evidence.copy()  # which dips while its levels overshoot
 
     def challenge(self, running: Array, stuck: Array) -> None:
         """Fit rivals for each ``running`` cluster whose tree is in doubt."""
@@ -60,8 +61,9 @@ class Contest:
         self._evidence += self.problem.cluster_sum(self.cavity.log_evidence)
         for b, alike in zip(contested, self._alike()[contested], strict=True):
             rivals = {name: fit.log_evidence.sum() for name, fit in self.rivals[b].fits.items()}
-            behind = max(rivals.values()) - self._evidence[b]
-            if behind < np.inf:
+            self._peak[b] = max(self._peak[b], self._evidence[b])
+            behind = max(rivals.values()) - self._peak[b]
+            if self._evidence[b] > -np.inf:
                 self.votes[b] = votes(rivals | {"tree": self._evidence[b]}, self.doubt(b))
             if _DECISIVE * self.doubt(b) < behind < np.inf:
                 tried = self.cavity.exact_rounds[self.problem.members[b]].mean() >= _FAIR_TRIAL

@@ -12,6 +12,7 @@ from vbl_bs.signal.algebra import Array
 _DOUBT_PER_PILOT = 1e-3  # the share of the error that rows in doubt may hold
 CROWDED = 0.7  # the error of a sweep is the load times that of the sweep before
 _BELIED = 2.0  # tau over its prediction
+_LOST = 0.1  # an error, as a share of the channel's power
 _SHRINKING = 0.6  # a step over the one before
 _FALLING = 0.2  # nats of error in a round
 _GRACE = 7  # more rounds for a cluster that is not crowded
@@ -32,7 +33,8 @@ def guard(progress: Progress) -> Array:
     belied = cavity.tau[:, 0, 0] > _BELIED * cavity.predicted[:, 0, 0]
     if (failing := ((load > CROWDED) | belied) & ~cavity.exact).any():
         progress.make_exact(failing)
-        cavity.restart(failing)
+        lost = belied | (progress.error_var > _LOST * cavity.samples.power)
+        cavity.restart(failing & lost)  # the others would take rounds to get back to where they are
     stuck: Array = progress.pace > np.maximum(_SHRINKING * progress.last_pace, progress.tolerance)
     stuck &= problem.cluster_sum(progress.fall) < _FALLING * problem.sizes
     if overdue < _GRACE:

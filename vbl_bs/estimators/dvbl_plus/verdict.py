@@ -16,11 +16,12 @@ LOG_PRIORS = {
     "flat": 0.7,
     "sbl": -1.0,
     "rows": 0.0,
-    "paths": -1.0,
+    "paths": -2.0,
     "own rows": 0.0,
     "own paths": 0.0,
 }
 _STRONGEST_VOTE, _VOTE_WEIGHT = 3.0, 0.4
+_DISSENT = 1.5  # the most that all votes may hold against a model: clusters can truly differ
 _LOYALTY = 2.0  # the log-odds that a user keeps to its cluster's tree
 
 
@@ -33,7 +34,8 @@ def votes(evidence: dict[str, float], doubt: float) -> Array:
 
 def verdict(fits: dict[str, Fit], doubt: float, opinion: Array) -> Fit:
     """A cluster's estimate, given the others' votes (V,)."""
-    heard = dict(zip(LOG_PRIORS, _VOTE_WEIGHT * opinion, strict=True))
+    swayed = np.maximum(_VOTE_WEIGHT * (opinion - opinion.max()), -_DISSENT)
+    heard = dict(zip(LOG_PRIORS, swayed, strict=True))
     log_prior = np.array([LOG_PRIORS[name] + heard[name] for name in fits])
     return blend(list(fits.values()), len(fits["flat"].X), doubt, log_prior)
 
