@@ -296,6 +296,11 @@ def test_a_crowded_tree_that_is_doing_well_is_not_restarted():
     assert robustness.excess_db(frames) < -0.5
 
 
+def test_at_high_snr_it_waits_for_the_lowest_level_to_reach_the_noise():
+    _, frames = robustness.draw(seed=3000, number=5286, frames=5)
+    assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 0.5
+
+
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():
     _, frames = robustness.draw(seed=100, number=294, frames=3)
     assert ours(frames, bits=None) < theirs(frames, textbook.genie) + 2

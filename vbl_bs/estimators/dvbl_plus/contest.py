@@ -22,6 +22,7 @@ _POOR = 3.0  # the tree's error over the noise
 _DECISIVE = 3.0  # a lag in log-evidence, over its doubt
 _PROMISING = 3.0  # a grid score
 _CONVERGING = 0.4  # a load under which the tree's error falls quickly
+_HANDICAP = 1.2  # in doubts: with few pilots the tree overrates itself
 _UNIQUE = 0.5  # a load under which no other support is as small
 _FAIR_TRIAL = 6  # exact rounds
 
@@ -78,7 +79,8 @@ class Contest:
             return fits
         users, size = self.problem.members[cluster], self.problem.sizes[cluster]
         estimate = self.cavity.mean(users), self.progress.error_var[users]
-        share = np.full(size, self._evidence[cluster] / size)
+        evidence = self._evidence[cluster] - self._few_pilots * _HANDICAP * self.doubt(cluster)
+        share = np.full(size, evidence / size)
         tree = Fit(*estimate, self.samples.thermal[users], share)
         if self._few_pilots and size > 1:
             predictive = self.cavity.log_evidence[users] + self.tree.log_predictive(users)

@@ -12,7 +12,7 @@ from vbl_bs.signal.algebra import Array
 _DOUBT_PER_PILOT = 1e-3  # the share of the error that rows in doubt may hold
 CROWDED = 0.7  # the error of a sweep is the load times that of the sweep before
 _BELIED = 2.0  # tau over its prediction
-_LOST = 0.1  # an error, as a share of the channel's power
+_LOST = 0.03  # an error, as a share of the channel's power
 _SHRINKING = 0.6  # a step over the one before
 _FALLING = 0.2  # nats of error in a round
 _GRACE = 7  # more rounds for a cluster that is not crowded

@@ -63,7 +63,7 @@ class DvblPlus(Node):
 
         cavity.update(updated, sweeps=self.sweeps if progress.rounds else 1)  # E1
         gain, slope = tree.infer(self.listener.heard)  # E2
-        progress.record(updated, gain, slope)
+        progress.record(updated, gain, slope, tree.sinking)
         cavity.match(users & progress.moving, gain, slope)
         contest.challenge(running, stuck=guard(progress))
         contest.judge(running)

@@ -26,8 +26,11 @@ class Progress:
         self.moving = np.ones(len(self.x), bool)  # (K,) who needs another E1
         self.pace: Array = np.full(len(problem.sizes), np.inf)  # (B,) the mean step
 
-    def record(self, updated: Array, gain: Array, slope: Array) -> None:
-        """Take E2's posterior. Each user is compared with itself before its last ``updated`` E1."""
+    def record(self, updated: Array, gain: Array, slope: Array, sinking: Array) -> None:
+        """Take E2's posterior. Each user is compared with itself before its last ``updated`` E1.
+
+        A cluster whose lowest level is ``sinking`` (B,) only pauses, until that nears the noise.
+        """
         problem, cavity = self.problem, self.cavity
         self.rounds += 1
         if updated.all():
@@ -48,7 +51,7 @@ class Progress:
         step[cavity.exact] *= _STRICTER
         self.last_pace, self.pace = self.pace, problem.cluster_sum(step) / problem.sizes
         tolerance = self.tolerance if self.rounds >= FIRST_ROUND else -np.inf
-        self.steady = self.pace <= tolerance
+        self.steady = (self.pace <= tolerance) & ~sinking
         unsteady = ~problem.to_users(self.steady)
         sweeping = unsteady | (self.rounds < _RESTING_FROM)
         self.moving = np.where(cavity.exact, unsteady & (step > tolerance), sweeping)

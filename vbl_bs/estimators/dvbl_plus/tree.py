@@ -52,6 +52,7 @@ class Tree:
         self.user_given_cluster = self._user_start[None].repeat(count, 0)  # (B, J, J)
         self._stride = np.ones(count, np.float32)  # of the lowest level's update
         self._heading = np.zeros(count, np.float32)
+        self.sinking = np.zeros(count, bool)  # whether that level is far too high, and on its way
         self.past: Array | None = None  # (K, J, N) log-likelihoods from earlier frames
 
     def infer(self, heard: Array) -> tuple[Array, Array]:
@@ -134,6 +135,8 @@ class Tree:
         self._stride[move * self._heading < 0] /= 2
         self._heading = np.sign(move)
         new[:, 0] = old[:, 0] + self._stride * move
+        hides = problem.cluster_sum((self.cavity.tau * scale).mean(axis=(1, 2))) / problem.sizes
+        self.sinking = (new[:, 0] < old[:, 0] / 3) & (new[:, 0] > hides / 3)
         self.levels = np.minimum(np.maximum(new, 1e-14), 2 * sensing.rows)
 
     def log_evidence(self) -> Array:

@@ -11,7 +11,7 @@ from vbl_bs.signal.algebra import Array
 
 # Each model's log-prior. Those that fit most freely overrate their evidence.
 LOG_PRIORS = {
-    "tree": -1.2,
+    "tree": 0.0,
     "spectrum": 0.0,
     "flat": 0.7,
     "sbl": -1.0,
