@@ -21,6 +21,11 @@ def test_knowing_neither_costs_less_than_one_db(channel):
     assert nmse_db(blind) < nmse_db(frames) + 1
 
 
+def test_with_barely_enough_pilots_the_clusters_are_still_found():
+    frames = list(vbl_bs.Scenario(pilots=32).frames(4, 0))
+    assert nmse_db([replace(frame, groups=None) for frame in frames]) < nmse_db(frames) + 1
+
+
 @pytest.mark.parametrize("algorithm", ["dvbl-plus", "sbl"])
 def test_each_users_noise_is_learned_in_its_own_units(algorithm):
     (frame,) = small_frames(pilots=48, snr_db=300)

@@ -15,6 +15,7 @@ _MAIN = 0.01  # of a covariance's largest eigenvalue
 _FLOOR = 0.02  # of a spectrum's mean
 _BLUR = 0.6  # rows
 _NEAR = 0.1  # a share of the best silhouette
+_CLEAR = 0.15  # a silhouette
 _MOST_TRIED = 16  # clusters, where their number is not given
 _STARTS = 4
 _MAX_PASSES = 50
@@ -52,8 +53,7 @@ def group(gram: Array, clusters: int | None = None) -> Array:
     Without a number of ``clusters``, it takes the most whose silhouette is near the best. To merge
     two true clusters costs more than to split one.
     """
-    own = gram.diagonal()
-    distance = np.maximum(own[:, None] + own - 2 * gram, 0)  # squared
+    distance = _squared_distances(gram)
     counts = [clusters] if clusters else range(2, min(len(gram) // 2, _MOST_TRIED) + 1) or [1]
     groupings = [_balanced_means(distance, count) for count in counts]
     best = groupings[0]
@@ -62,6 +62,19 @@ def group(gram: Array, clusters: int | None = None) -> Array:
         best = groupings[np.flatnonzero(scores >= scores.max() - _NEAR * abs(scores.max()))[-1]]
     _, first, labels = np.unique(best, return_index=True, return_inverse=True)
     return np.argsort(np.argsort(first))[labels]
+
+
+def in_doubt(gram: Array, labels: Array) -> bool:
+    """Whether the clusters hardly stand apart. One cluster, or lone users, have no such measure."""
+    sizes = np.bincount(labels)
+    measurable = len(sizes) > 1 and sizes.min() > 1
+    return bool(measurable and _silhouette(_squared_distances(gram), labels) < _CLEAR)
+
+
+def _squared_distances(gram: Array) -> Array:
+    own = gram.diagonal()
+    distance: Array = np.maximum(own[:, None] + own - 2 * gram, 0)
+    return distance
 
 
 def _balanced_means(distance: Array, clusters: int) -> Array:

@@ -21,8 +21,8 @@ from vbl_bs.station.settings import Settings
 # Of the received power. From above, the noise falls to what no channel explains. From below, the
 # channel would take the noise for its own.
 _FIRST_NOISE = 0.5
-_GLANCE_NOISE = 0.03  # a glance is too short to learn the noise, and hardly depends on it
-_MOST_CLUSTERS = 64  # of a glance, in which users otherwise stand alone
+_GUESSED_NOISE = 0.03  # for grouping, which hardly depends on it
+_MOST_CLUSTERS = 64  # of a look for groups, in which users otherwise stand alone
 
 
 def fill_in(
@@ -34,12 +34,11 @@ def fill_in(
     settings: Settings,
 ) -> tuple[Array, Array]:
     """``noise_var`` (K,) and ``groups`` (K,) for Y (K, S, M, T). What is given stays as it is."""
-    if groups is None:
-        if covariances is None:
-            gram = _glance(sensing, Y, noise_var, settings.bits)
-        else:
-            gram = grouping.chordal_gram(_checked(covariances, len(Y)))
+    if groups is None and covariances is not None:
+        gram = grouping.chordal_gram(_checked(covariances, len(Y)))
         groups = grouping.group(gram, settings.clusters)
+    if groups is None:
+        groups = _groups_from_samples(sensing, Y, noise_var, settings)
     if noise_var is None:
         noise_var = _FIRST_NOISE * user_power(Y)
         if settings.node is not DvblPlus:  # which learns it as it goes
@@ -48,12 +47,19 @@ def fill_in(
     return noise_var, groups
 
 
-def _glance(sensing: Sensing, Y: Array, noise_var: Array | None, bits: int | None) -> Array:
-    """(K, K) the overlap of the users' spectra. It ends before any costly model is fitted."""
-    noise_var = _GLANCE_NOISE * user_power(Y) if noise_var is None else noise_var
+def _groups_from_samples(
+    sensing: Sensing, Y: Array, noise_var: Array | None, settings: Settings
+) -> Array:
+    """A glance ends before any costly model is fitted. If it leaves doubt, a full run follows."""
     apart = np.arange(len(Y)) % _MOST_CLUSTERS
-    found = _look(sensing, Y, noise_var, apart, True, bits=bits, max_rounds=FIRST_ROUND - 1)
-    return grouping.angular_gram(found["X"], grid_of(sensing))
+    for rounds in (FIRST_ROUND - 1, DvblPlus.Options().max_rounds):
+        noise = _GUESSED_NOISE * user_power(Y) if noise_var is None else noise_var
+        found = _look(sensing, Y, noise, apart, True, bits=settings.bits, max_rounds=rounds)
+        gram = grouping.angular_gram(found["X"], grid_of(sensing))
+        groups = grouping.group(gram, settings.clusters)
+        if not grouping.in_doubt(gram, groups):
+            break
+    return groups
 
 
 def _look(
