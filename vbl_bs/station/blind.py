@@ -52,8 +52,8 @@ def _groups_from_samples(
 ) -> Array:
     """A glance ends before any costly model is fitted. If it leaves doubt, a full run follows."""
     apart = np.arange(len(Y)) % _MOST_CLUSTERS
+    noise = _GUESSED_NOISE * user_power(Y) if noise_var is None else noise_var
     for rounds in (FIRST_ROUND - 1, DvblPlus.Options().max_rounds):
-        noise = _GUESSED_NOISE * user_power(Y) if noise_var is None else noise_var
         found = _look(sensing, Y, noise, apart, True, bits=settings.bits, max_rounds=rounds)
         gram = grouping.angular_gram(found["X"], grid_of(sensing))
         groups = grouping.group(gram, settings.clusters)

@@ -49,9 +49,9 @@ class Contest:
         if due.any() and (due := due & self._suspect(alike := self._alike(), stuck)).any():
             clusters = np.flatnonzero(due).tolist()
             self.rivals.update(fit_rivals(clusters, self.tree, progress, self.pasts))
-            for b in clusters if progress.rounds == FIRST_ROUND else ():
-                # A tree that is plainly wrong from the start is not worth an exact round.
-                self.on_grid[b] = alike[b] < _PLAINLY_ALIKE or self._promising(b, CROWDED)
+            if progress.rounds == FIRST_ROUND:  # a tree that starts plainly wrong ends at once
+                for b in clusters:
+                    self.on_grid[b] = alike[b] < _PLAINLY_ALIKE or self._promising(b, CROWDED)
             progress.make_exact(self.problem.to_users(due))  # which measures the evidence
 
     def judge(self, running: Array) -> None:

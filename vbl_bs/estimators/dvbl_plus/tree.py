@@ -135,8 +135,8 @@ class Tree:
         self._stride[move * self._heading < 0] /= 2
         self._heading = np.sign(move)
         new[:, 0] = old[:, 0] + self._stride * move
-        hides = problem.cluster_sum((self.cavity.tau * scale).mean(axis=(1, 2))) / problem.sizes
-        self.sinking = (new[:, 0] < old[:, 0] / 3) & (new[:, 0] > hides / 3)
+        tau = problem.cluster_sum((self.cavity.tau * scale).mean(axis=(1, 2))) / problem.sizes
+        self.sinking = (new[:, 0] < old[:, 0] / 3) & (new[:, 0] > tau / 3)
         self.levels = np.minimum(np.maximum(new, 1e-14), 2 * sensing.rows)
 
     def log_evidence(self) -> Array:
