@@ -44,7 +44,7 @@ def test_a_journal_that_was_cut_short_is_completed(lab, lost):
     [
         ("pilots=20", "pilots was 16 and is now 20"),
         ("seed=1", "seed was unset and is now 1"),
-        ("bits=3", "bits was unset and is now 3"),
+        ("max_rounds=3", "max_rounds was unset and is now 3"),
         ("snr_db=[10,30]", "snr_db was 20"),
         ("algorithm=dvbl", "algorithm was sbl and is now dvbl"),
     ],
@@ -81,7 +81,7 @@ def test_an_edited_plugin_is_refused_until_its_curve_is_redone(lab, write_plugin
 
 @pytest.mark.parametrize(
     ("edit", "cause"),
-    [({"format": 2}, "has format 2"), ({"version": "0"}, "vbl-bs 0:"), ({"cases": 1}, "damaged")],
+    [({"format": 2}, "has format 2"), ({"cases": 1}, "damaged")],
 )
 def test_a_folder_of_another_format_is_refused(lab, edit, cause):
     lab.write(HEAD)

@@ -128,3 +128,32 @@ def test_ctrl_c_cannot_strike_a_worker_that_is_starting():
         said = subprocess.check_output([sys.executable, "-c", interrupted], text=True)
     assert said == "alive\n"
     assert signal.SIGINT not in signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
+# It runs at the start of the sweep's process and of each worker. Libraries have branches of their
+# own for Windows, so they keep the calls, and only this package is denied them.
+WITHOUT_POSIX = """
+import os, signal, sys, types
+
+def denied(names):
+    def look_up(module, attribute):
+        if attribute in names and sys._getframe(1).f_globals["__name__"].startswith("vbl_bs"):
+            raise AttributeError(attribute)
+        return types.ModuleType.__getattribute__(module, attribute)
+    return type("Module", (types.ModuleType,), {"__getattribute__": look_up})
+
+import fcntl
+os.__class__ = denied({"getppid", "fork", "killpg"})
+signal.__class__ = denied({"pthread_sigmask", "SIGKILL"})
+fcntl.__class__ = denied({"lockf", "flock"})
+"""
+
+
+def test_a_sweep_needs_no_call_that_windows_lacks(lab, tmp_path, monkeypatch):
+    Path("sitecustomize.py").write_text(WITHOUT_POSIX)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    lab.write("trials = 4\nalgorithm = 'sbl'")
+    command = [sys.executable, "-m", "vbl_bs", "sweep", "study.toml", "-o", "there", "-j", "2"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert lab.rows("there/results.csv") == lab.sweep()

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from vbl_bs.cli.progress import progress
-from vbl_bs.cli.sweep import sweep_options, with_trials
+from vbl_bs.cli.sweep import report_releases, sweep_options, with_trials
 
 
 @click.command()
@@ -32,9 +32,11 @@ def reproduce(
     With none, all 21 are drawn. DIR gets a PNG and a CSV for each, and index.html. The same
     command resumes an interrupted run, and a full run builds on a quick one.
     """
-    from vbl_bs.lab.figures import load_figures, make_figures
+    from vbl_bs.lab.figures import PAGE, load_figures, make_figures
     from vbl_bs.lab.workers import open_workers
 
     sweeps = load_figures(figures, quick, with_trials(overrides, trials))
     with open_workers(workers, scheduler) as pool:
-        click.echo(make_figures(sweeps, output, pool, redo, lambda name: partial(progress, name)))
+        made = make_figures(sweeps, output, pool, redo, lambda name: partial(progress, name))
+    click.echo(output / PAGE)
+    report_releases(made)

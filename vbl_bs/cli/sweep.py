@@ -2,12 +2,17 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from vbl_bs.cli import printable
 from vbl_bs.cli.options import options, plugin_option, set_option
 from vbl_bs.cli.progress import progress
+from vbl_bs.errors import InputError
+
+if TYPE_CHECKING:
+    from vbl_bs.lab.tables import Results
 
 # ``reproduce`` shares these.
 sweep_options = options(
@@ -43,6 +48,24 @@ def with_trials(overrides: dict[str, Any], trials: int | None) -> dict[str, Any]
     return overrides if trials is None else overrides | {"trials": trials}
 
 
+def report_releases(made: "list[Results]") -> None:
+    """Name the curves that another release ran. It is an error if they lack what was asked for."""
+    curves: dict[str, dict[str, None]] = {}
+    for results in made:
+        for case in results.cases:
+            if case.key in results.closed:
+                curves.setdefault(results.closed[case.key], {})[case.label] = None
+    for release, labels in curves.items():
+        line = f"Kept as vbl-bs {release} ran them, with its defaults: {'; '.join(labels)}."
+        click.echo(printable(line), err=True)
+    if short := dict.fromkeys(label for results in made for label in results.unfinished()):
+        raise InputError(
+            "all that is stored is tabulated and drawn, but some curves lack trials, and a curve "
+            "never mixes two releases: run them afresh with "
+            + " ".join(f"--redo {label!r}" for label in short)
+        )
+
+
 @click.command()
 @click.argument("config")
 @sweep_options
@@ -70,6 +93,7 @@ def sweep(
     planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
     folder.check_names(redo, [output])
     with open_workers(workers, scheduler) as pool:
-        planned.run(output, pool, redo, partial(progress, "results"))
+        results = planned.run(output, pool, redo, partial(progress, "results"))
     for name in (folder.SUMMARY, folder.TRIALS, folder.PLOT):
         click.echo(output / name)
+    report_releases([results])

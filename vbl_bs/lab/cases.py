@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 import json
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from msgspec import to_builtins
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
@@ -42,6 +43,7 @@ from vbl_bs.validation import validated
 MAX_CASES = 20_000
 MAX_RESULTS = 2_000_000  # cases times trials
 CODE = "the algorithm's code"  # among a case's settings
+CONTENTS = "the contents of "  # likewise, before an option of a plug-in that names a file
 FAILURE_ROUND = 2  # in which the PUs of ``failed_pus`` are killed
 
 
@@ -74,9 +76,9 @@ class Case:
         return {key: value for step in self.steps for key, value in step.items()}
 
     @cached_property
-    def draw(self) -> Draw:
+    def ensemble(self) -> Ensemble:
         config = replace(self.config, estimator={}, station=Station())
-        return Draw(_text(_with_contents(config)), config)
+        return Ensemble(_text(_with_contents(config)), config)
 
     @cached_property
     def settings(self) -> Table:
@@ -84,6 +86,7 @@ class Case:
         settings = _with_contents(self.config) | to_builtins(self.scoring)
         if self.users_node:
             settings[CODE] = code_digest(self.users_node)
+            settings |= _named_files(self.users_node, self.config.estimator)
         return dict(json.loads(_text(settings)))
 
     @cached_property
@@ -96,7 +99,7 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False)
-class Draw:
+class Ensemble:
     """The settings that make the frames. Cases that share them are given the very same arrays."""
 
     identity: str
@@ -106,15 +109,15 @@ class Draw:
         return hash(self.identity)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Draw) and self.identity == other.identity
+        return isinstance(other, Ensemble) and self.identity == other.identity
 
     def source(self) -> Source:
         return _open(self)
 
 
 @lru_cache(maxsize=32)
-def _open(draw: Draw) -> Source:
-    return open_source(draw.config)
+def _open(ensemble: Ensemble) -> Source:
+    return open_source(ensemble.config)
 
 
 def expand(study: Study) -> list[Case]:
@@ -209,7 +212,7 @@ def _keywords(cases: list[Case]) -> dict[str, set[str]]:
 
 def _check(case: Case, known: dict[str, set[str]]) -> None:
     try:
-        keywords = case.draw.source().keywords | case.config.estimator
+        keywords = case.ensemble.source().keywords | case.config.estimator
         _check_keys(case, known)
         if case.algorithm in REFERENCES:
             return
@@ -235,6 +238,14 @@ def _with_contents(config: Config) -> Table:
     """The config as flat settings, in which a data file stands for its contents."""
     settings = flatten(to_builtins(config))
     return settings | {k: file_digest(find_data(settings[k])) for k in DATA_FILES if k in settings}
+
+
+def _named_files(node: type[Node], given: Table) -> Table:
+    """The digest of each file that an option names, such as a network's weights."""
+    options = {field.name: given.get(field.name, field.default) for field in fields(node.Options)}
+    paths = {key: os.path.expanduser(v) for key, v in options.items() if isinstance(v, str)}  # noqa: PTH111
+    # Unlike Path's, these functions take any text without raising.
+    return {CONTENTS + k: file_digest(Path(p)) for k, p in paths.items() if os.path.isfile(p)}  # noqa: PTH113
 
 
 def _text(settings: Table) -> str:

@@ -12,7 +12,8 @@ from vbl_bs.files.paths import CONFIGS, atomic, find_config
 from vbl_bs.lab.folder import PLOT, SUMMARY, check_names, make_folder
 from vbl_bs.lab.report import Exhibit, write_page
 from vbl_bs.lab.study import Study
-from vbl_bs.lab.sweep import Progress, Sweep
+from vbl_bs.lab.sweep import ProgressBar, Sweep
+from vbl_bs.lab.tables import Results
 from vbl_bs.lab.workers import Workers
 
 PAGE, SWEEPS = "index.html", "sweeps"
@@ -40,22 +41,23 @@ def make_figures(
     folder: Path,
     workers: Workers,
     redo: Collection[str],
-    progress: Callable[[str], Progress],
-) -> Path:
-    """Write each figure's PNG and CSV. Returns the page, which shows all that ``folder`` holds."""
+    progress: Callable[[str], ProgressBar],
+) -> list[Results]:
+    """Write each figure's PNG and CSV, and the page, which shows all that ``folder`` holds."""
     check_names(redo, [folder / SWEEPS / name for name in sweeps])
     make_folder(
         folder, SWEEPS, [PAGE, *(name + end for name in sweeps for end in (".png", ".csv"))]
     )
+    made = []
     for name, sweep in sweeps.items():
         inner = folder / SWEEPS / name
-        sweep.run(inner, workers, redo, progress(name))
+        made.append(sweep.run(inner, workers, redo, progress(name)))
         study = sweep.study
         _write(folder / f"{name}.png", (inner / PLOT).read_bytes())
         _write(folder / f"{name}.csv", (inner / SUMMARY).read_bytes())
         _write(inner / _CAPTION, json.dumps([study.title, study.caption, study.trials]).encode())
         write_page(folder / PAGE, "vbl-bs: D-VBL and FB-DSBL reproduced", _exhibits(folder))
-    return folder / PAGE
+    return made
 
 
 def _exhibits(folder: Path) -> dict[str, Exhibit]:

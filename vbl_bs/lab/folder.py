@@ -2,52 +2,42 @@
 
 from __future__ import annotations
 
-import fcntl
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-import msgspec
+from filelock import FileLock, Timeout
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.cases import Case, is_named
+from vbl_bs.lab import manifest
+from vbl_bs.lab.cases import Case
+from vbl_bs.lab.manifest import Entry
 from vbl_bs.lab.trial import Record
 
-FORMAT = 1
 MANIFEST, JOURNAL = "sweep.json", "journal.jsonl"
 SUMMARY, TRIALS, PLOT = "results.csv", "trials.csv", "plot.png"
 
 Scores = dict[tuple[str, int], dict[str, float]]  # by a case's key and a trial's number
 
 
-class _Entry(msgspec.Struct):
-    label: str
-    settings: dict[str, Any]
-
-
-class _Manifest(msgspec.Struct):
-    format: int
-    version: str
-    cases: dict[str, _Entry]
-
-
 class Journal:
     """One line for each case in each trial. A line that a crash cut short is run again."""
 
-    def __init__(self, file: TextIO) -> None:
+    def __init__(self, file: TextIO, stored_keys: dict[str, str], closed: dict[str, str]) -> None:
         self.scores: Scores = {}
-        self._file = file
+        self.closed = closed  # by a case's key, the other release whose trials its curve holds
+        self._file, self._stored_keys = file, stored_keys
+        case_keys = {stored: key for key, stored in stored_keys.items()}
         file.seek(0)
         line = "\n"
         for line in file:
             try:
                 key, trial, scores = json.loads(line)
-                self._keep(Record(key, trial, scores))
-            except (ValueError, TypeError):
+                self._keep(Record(case_keys[key], trial, scores))
+            except (ValueError, TypeError, KeyError):
                 continue
         if not line.endswith("\n"):
             file.write("\n")
@@ -57,7 +47,8 @@ class Journal:
         return all(name in scores for name in metrics)
 
     def add(self, records: list[Record]) -> None:
-        self._file.write("".join(json.dumps(record) + "\n" for record in records))
+        stored = (record._replace(key=self._stored_keys[record.key]) for record in records)
+        self._file.write("".join(json.dumps(record) + "\n" for record in stored))
         self._file.flush()
         for record in records:
             self._keep(record)
@@ -74,26 +65,48 @@ def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) ->
     """
     make_folder(folder, MANIFEST, (SUMMARY, TRIALS, PLOT))
     with _locked(folder):
-        held = _read_manifest(folder)
-        redone = {key for key, entry in held.items() if _is_named(entry, redo)}
-        entries = {case.key: _Entry(case.label, case.settings) for case in cases}
-        scored = _scored(folder / JOURNAL)
-        if strangers := (held.keys() & scored) - entries.keys() - redone:
-            raise InputError(_mismatch(folder, held[min(strangers)], entries.values()))
-        if redone:
+        held, scored = _read_manifest(folder), _scored(folder / JOURNAL)
+        kept = {key: held[key] for key in held if key in scored and not held[key].is_named(redo)}
+        matches = manifest.match(kept, cases)
+        for key in sorted(kept.keys() - matches.keys()):
+            raise InputError(
+                f"{folder} holds results from other settings "
+                f"({manifest.mismatch(kept[key], cases)}): use a new folder, or discard that "
+                f"curve's with --redo {kept[key].label!r}"
+            )
+        stored_keys = {c.key: c.key for c in cases} | {c.key: key for key, c in matches.items()}
+        closed = _closed(cases, {case.key: kept[key] for key, case in matches.items()})
+        if redone := (scored & held.keys()) - kept.keys():
             _discard(folder / JOURNAL, redone)
-        manifest = _Manifest(FORMAT, version("vbl-bs"), entries)
-        with atomic(folder / MANIFEST) as draft:
-            draft.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+        release = manifest.this_release()
+        entries = {stored_keys[c.key]: Entry(c.label, c.settings, release) for c in cases}
+        entries |= {key: kept[key].renewed(case) for key, case in matches.items()}
+        manifest.write_manifest(folder / MANIFEST, entries)
         with (folder / JOURNAL).open("a+", encoding="ascii", errors="replace") as file:
-            yield Journal(file)
+            yield Journal(file, stored_keys, closed)
+
+
+def _closed(cases: list[Case], stored: dict[str, Entry]) -> dict[str, str]:
+    """The cases of curves that another release began, with that release. They take no trials."""
+    firsts: dict[str, Entry] = {}
+    for case in cases:
+        if (entry := stored.get(case.key)) is None:
+            continue
+        if (first := firsts.setdefault(case.label, entry)).release != entry.release:
+            raise InputError(
+                f"{case.label} would mix trials of vbl-bs {first.release} and {entry.release}: "
+                f"label them apart, or use --redo {first.label!r} --redo {entry.label!r}"
+            )
+    here = manifest.this_release()
+    others = {label: entry.release for label, entry in firsts.items() if entry.release != here}
+    return {case.key: others[case.label] for case in cases if case.label in others}
 
 
 def check_names(redo: Collection[str], folders: Iterable[Path]) -> None:
     """Refuse a name that is neither the label nor the algorithm of a curve in ``folders``."""
     held = [entry for folder in folders if redo for entry in _read_manifest(folder).values()]
     for name in redo:
-        if held and not any(_is_named(entry, [name]) for entry in held):
+        if held and not any(entry.is_named([name]) for entry in held):
             known = {word for entry in held for word in (entry.label, entry.settings["algorithm"])}
             raise unknown("curve to redo", name, known)
 
@@ -115,53 +128,19 @@ def make_folder(folder: Path, mark: str, outputs: Iterable[str]) -> None:
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[None]:
-    with (folder / ".lock").open("w") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise InputError(f"a sweep is running in {folder}: wait, or use a new folder") from None
+    try:
+        held = FileLock(folder / ".lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"a sweep is running in {folder}: wait, or use a new folder") from None
+    with held:
         yield
 
 
-def _read_manifest(folder: Path) -> dict[str, _Entry]:
+def _read_manifest(folder: Path) -> dict[str, Entry]:
     path = folder / MANIFEST
-    if not path.exists():
-        if (folder / JOURNAL).exists():
-            raise InputError(f"{path} is missing, so the journal is of no use: use a new folder")
-        return {}
-    try:
-        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        manifest = msgspec.convert(fields, _Manifest) if fields.get("format") == FORMAT else None
-    except msgspec.DecodeError as error:
-        raise InputError(f"{path} is damaged ({error}): use a new folder") from None
-    if manifest is None:
-        found = fields.get("format")
-        raise InputError(f"{path} has format {found}, and only {FORMAT} is read: use a new folder")
-    if manifest.version != version("vbl-bs"):
-        raise InputError(f"{folder} holds results of vbl-bs {manifest.version}: use a new folder")
-    return manifest.cases
-
-
-def _is_named(entry: _Entry, names: Collection[str]) -> bool:
-    return any(is_named(name, entry.label, entry.settings["algorithm"]) for name in names)
-
-
-def _mismatch(folder: Path, held: _Entry, entries: Iterable[_Entry]) -> str:
-    """Name what sets a stored case apart from the nearest of the new ones."""
-
-    def differences(entry: _Entry) -> list[str]:
-        old, new = held.settings, entry.settings
-        return [
-            f"{key} was {old.get(key, 'unset')} and is now {new.get(key, 'unset')}"
-            for key in sorted(old.keys() | new.keys())
-            if old.get(key) != new.get(key)
-        ]
-
-    nearest = min(entries, key=lambda entry: (entry.label != held.label, len(differences(entry))))
-    return (
-        f"{folder} holds results from other settings ({'; '.join(differences(nearest))}): "
-        f"use a new folder, or discard that curve's with --redo {held.label!r}"
-    )
+    if (folder / JOURNAL).exists() and not path.exists():
+        raise InputError(f"{path} is missing, so the journal is of no use: use a new folder")
+    return manifest.read_manifest(path)
 
 
 def _lines(path: Path) -> Iterator[tuple[str, str]]:

@@ -33,7 +33,7 @@ class Panel(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class PlotLayout:
     """A plot's settings, checked against the cases."""
 
     x: str  # a setting, a metric, or "label" if nothing is varied but the curves
@@ -41,7 +41,7 @@ class Layout:
     least: str | None
 
     @classmethod
-    def of(cls, plot: Plot, cases: list[Case]) -> "Layout":
+    def of(cls, plot: Plot, cases: list[Case]) -> "PlotLayout":
         varied = list(dict.fromkeys(key for case in cases for key in case.point))
         x, split, least = (key and column(key) for key in (plot.x, plot.panels, plot.least))
         for name, key, others in (

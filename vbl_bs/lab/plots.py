@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullLocator
 
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.lines import Layout, Line, Panel, is_number
+from vbl_bs.lab.lines import Line, Panel, PlotLayout, is_number
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.study import Plot
 from vbl_bs.lab.styles import axis_label, styles_of
@@ -31,7 +31,7 @@ def write_plot(results: Results, path: Path) -> None:
 
 def draw(results: Results) -> Figure:
     plot = results.study.plot
-    layout = Layout.of(plot, results.cases)
+    layout = PlotLayout.of(plot, results.cases)
     panels = layout.panels(results)
     columns = 2 if len(panels) == 4 else min(len(panels), _COLUMNS)
     rows = -(-len(panels) // columns)
@@ -81,7 +81,7 @@ def _looks(lines: list[Line]) -> dict[str, dict[str, Any]]:
 
 
 def _draw_panel(
-    axes: Axes, panel: Panel, layout: Layout, plot: Plot, looks: dict[str, dict[str, Any]]
+    axes: Axes, panel: Panel, layout: PlotLayout, plot: Plot, looks: dict[str, dict[str, Any]]
 ) -> set[str]:
     """Returns the labels of the lines that have something to show."""
     metric = METRICS[panel.metric]

@@ -6,9 +6,9 @@ from itertools import chain
 from pathlib import Path
 
 from vbl_bs.files.config import Station
-from vbl_bs.lab.cases import Case, Draw, expand
+from vbl_bs.lab.cases import Case, Ensemble, expand
 from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, Journal, open_journal
-from vbl_bs.lab.lines import Layout
+from vbl_bs.lab.lines import PlotLayout
 from vbl_bs.lab.study import Study
 from vbl_bs.lab.tables import Results, find_baselines
 from vbl_bs.lab.trial import Record, Trial
@@ -16,7 +16,7 @@ from vbl_bs.lab.workers import Workers
 from vbl_bs.station.base_station import BaseStation
 
 # Given the total and the number done, it yields a function that takes the number newly done.
-Progress = Callable[[int, int], AbstractContextManager[Callable[[int], object]]]
+ProgressBar = Callable[[int, int], AbstractContextManager[Callable[[int], object]]]
 
 
 def _silent(total: int, done: int) -> AbstractContextManager[Callable[[int], object]]:
@@ -29,7 +29,7 @@ class Sweep:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.cases = expand(study)
-        Layout.of(study.plot, self.cases)
+        PlotLayout.of(study.plot, self.cases)
         self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
 
     def run(
@@ -37,20 +37,20 @@ class Sweep:
         folder: Path,
         workers: Workers,
         redo: Collection[str] = (),
-        progress: Progress = _silent,
+        progress: ProgressBar = _silent,
     ) -> Results:
         """Fill ``folder``. Each trial is saved as it ends, so a second call resumes the first."""
         study = self.study
         with open_journal(folder, self.cases, redo) as journal:
             # Cases that differ only in their labels are one computation.
-            distinct = list({case.key: case for case in self.cases}.values())
+            distinct = list({c.key: c for c in self.cases if c.key not in journal.closed}.values())
             total = len(distinct) * study.trials
             missing = sum(len(trial.cases) for trial in self._trials(distinct, journal))
             with progress(total, total - missing) as advance:
                 for records in self._finish(distinct, journal, workers) if missing else ():
                     journal.add(records)
                     advance(len(records))
-            results = Results(study, self.cases, self.baselines, journal.scores)
+            results = Results(study, self.cases, self.baselines, journal.scores, journal.closed)
             _write(results, folder)
         return results
 
@@ -71,12 +71,12 @@ class Sweep:
 
     def _trials(self, cases: list[Case], journal: Journal) -> Iterator[Trial]:
         """What the journal lacks. Every point has its first trial before any has a second."""
-        draws: dict[Draw, list[Case]] = {}
+        ensembles: dict[Ensemble, list[Case]] = {}
         for case in cases:
-            draws.setdefault(case.draw, []).append(case)
+            ensembles.setdefault(case.ensemble, []).append(case)
         metrics = self.study.measured
         for number in range(self.study.trials):
-            for sharing in draws.values():
+            for sharing in ensembles.values():
                 if lacking := [case for case in sharing if not journal.has(case, number, metrics)]:
                     yield Trial(number, lacking, metrics)
 

@@ -43,6 +43,19 @@ class Results:
     cases: list[Case]
     baselines: dict[str, Case]  # by a case's key
     scores: Scores
+    closed: dict[str, str]  # by a case's key, the other release whose trials its curve holds
+
+    def unfinished(self) -> list[str]:
+        """The curves that lack trials, as this release may add none to another's."""
+        wanted = set(self.study.measured)
+        return list(
+            dict.fromkeys(
+                case.label
+                for case in self.cases
+                for trial in range(self.study.trials)
+                if not wanted <= self.scores.get((case.key, trial), {}).keys()
+            )
+        )
 
     def interval(self, case: Case, metric: str) -> Interval:
         found = summarise(self._series(case, metric), METRICS[metric].scale)
@@ -76,11 +89,12 @@ class Results:
         for case in self.cases:
             place = self._place(case)
             for trial in range(self.study.trials):
-                scores = self.scores[case.key, trial]
-                yield [*place, trial, *(shown(scores[name], s) for name, s in scales.items())]
+                if scores := self.scores.get((case.key, trial)):
+                    yield [*place, trial, *(shown(scores.get(m, nan), scales[m]) for m in scales)]
 
     def _series(self, case: Case, metric: str) -> list[float]:
-        return [self.scores[case.key, trial][metric] for trial in range(self.study.trials)]
+        trials = (self.scores.get((case.key, trial), {}) for trial in range(self.study.trials))
+        return [scores.get(metric, nan) for scores in trials]
 
     @cached_property
     def _columns(self) -> list[str]:

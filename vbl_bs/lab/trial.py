@@ -9,7 +9,7 @@ import numpy as np
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.lab.cases import Case, Draw
+from vbl_bs.lab.cases import Case, Ensemble
 from vbl_bs.lab.metrics import METRICS, TIMES, Attempt
 from vbl_bs.lab.references import REFERENCES, reference_estimate
 from vbl_bs.signal.frame import Frame
@@ -33,7 +33,7 @@ class Trial:
     """Its numbers depend on nothing but these fields, so any worker may run it."""
 
     number: int
-    cases: list[Case]  # of one draw
+    cases: list[Case]  # of one ensemble
     metrics: list[str]
 
     def run(self, station: BaseStation | None = None) -> list[Record]:
@@ -42,11 +42,11 @@ class Trial:
             return list(self._records(station))
 
     def _records(self, station: BaseStation | None) -> Iterator[Record]:
-        draw = self.cases[0].draw
+        ensemble = self.cases[0].ensemble
         # Random groups, graphs and link losses are drawn afresh too.
-        seed = int(np.random.SeedSequence([draw.config.seed, self.number]).generate_state(1)[0])
-        frames = self._frames(draw, seed)
-        shared = draw.source().keywords | {"seed": seed, "trace": "nser" in self.metrics}
+        seed = int(np.random.SeedSequence([ensemble.config.seed, self.number]).generate_state(1)[0])
+        frames = self._frames(ensemble, seed)
+        shared = ensemble.source().keywords | {"seed": seed, "trace": "nser" in self.metrics}
         sharing: dict[str, list[Case]] = {}
         for case in self.cases:
             sharing.setdefault(repr(case.config.estimator), []).append(case)
@@ -60,12 +60,12 @@ class Trial:
                 error.add_note(f"This was {cases[0]}, trial {self.number}.")
                 raise
 
-    def _frames(self, draw: Draw, own_seed: int) -> list[Frame]:
+    def _frames(self, ensemble: Ensemble, own_seed: int) -> list[Frame]:
         """The next frames of a run, or a run of its own if they would share their scatterers."""
-        count = draw.config.frames or 1
-        lasting = draw.config.scenario.get("support_frames", 1) != 1
-        seed, first = (own_seed, 0) if lasting else (draw.config.seed, self.number * count)
-        return [draw.source().frame(seed, first + frame) for frame in range(count)]
+        count = ensemble.config.frames or 1
+        lasting = ensemble.config.scenario.get("support_frames", 1) != 1
+        seed, first = (own_seed, 0) if lasting else (ensemble.config.seed, self.number * count)
+        return [ensemble.source().frame(seed, first + frame) for frame in range(count)]
 
     def _attempts(
         self, case: Case, frames: list[Frame], shared: dict[str, Any], station: BaseStation | None
@@ -82,7 +82,7 @@ class Trial:
         if not all(np.isfinite(estimate.H_hat).all() for estimate in estimates):
             raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
         centralized = name in REFERENCES or registry.lookup(name).centralized
-        sounding = case.draw.source().sounding
+        sounding = case.ensemble.source().sounding
         snr_db = sounding.snr_db if sounding and sounding.noise_var is None else None
         pairs = zip(frames, estimates, strict=True)
         return [Attempt(frame, estimate, centralized, snr_db, *times) for frame, estimate in pairs]

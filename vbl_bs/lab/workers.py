@@ -7,17 +7,19 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.metadata import version
 from itertools import islice
 from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
+import psutil  # type: ignore[import-untyped,unused-ignore]
+
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
 from vbl_bs.lab.cases import CODE, Case, code_digest, file_digest
+from vbl_bs.lab.manifest import this_release
 from vbl_bs.lab.trial import Record, Trial
 
 # Runs trials, and yields each one's records as it ends.
@@ -63,6 +65,9 @@ def _run_locally(count: int, trials: Iterable[Trial]) -> Iterator[list[Record]]:
 @contextmanager
 def _ctrl_c_held() -> Iterator[None]:
     """Workers started meanwhile inherit the mask, so Ctrl-C cannot strike amid their imports."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows has no masks
+        yield
+        return
     resource_tracker.ensure_running()  # starting it would lift the mask
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
     try:
@@ -75,8 +80,10 @@ def _end_with(parent: int) -> None:
     """A worker would otherwise outlive a sweep that is killed."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.2)
+        with suppress(psutil.NoSuchProcess):
+            sweep = psutil.Process(parent)
+            while sweep.is_running() and sweep.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.2)
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -100,7 +107,7 @@ def _run_on_cluster(client: Any, trials: Iterable[Trial]) -> Iterator[list[Recor
     from distributed import KilledWorker, as_completed
     from distributed.comm.core import CommClosedError
 
-    task = partial(_run_remotely, version("vbl-bs"), _plugins())
+    task = partial(_run_remotely, this_release(), _plugins())
     trials = iter(trials)
     running: Any = as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
     try:
@@ -124,7 +131,7 @@ def _plugins() -> dict[str, str]:
 
 
 def _run_remotely(release: str, plugins: dict[str, str], trial: Trial) -> list[Record]:
-    if (here := version("vbl-bs")) != release:
+    if (here := this_release()) != release:
         raise StationError(f"a worker has vbl-bs {here}, and this sweep {release}: install one")
     return _run(plugins, trial)
 

@@ -1,0 +1,100 @@
+"""What a sweep's folder says of its cases, and which of today's cases they are."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from vbl_bs.errors import InputError
+from vbl_bs.files.paths import atomic
+from vbl_bs.lab.cases import CONTENTS, Case, is_named
+
+FORMAT = 1
+
+# What a key that was left out meant in a release, where it means something else today.
+_FORMER_DEFAULTS = {"0.1.0": {"bits": 7}}
+
+
+def this_release() -> str:
+    return version("vbl-bs")
+
+
+class Entry(msgspec.Struct):
+    """A stored case. Its settings are those that were given, so a new key changes none."""
+
+    label: str
+    settings: dict[str, Any]
+    release: str = ""  # that ran its trials; by default the manifest's
+
+    def is_named(self, names: Collection[str]) -> bool:
+        return any(is_named(name, self.label, self.settings["algorithm"]) for name in names)
+
+    def differences(self, case: Case) -> list[str]:
+        """In words. A former default may have been written out since, or not."""
+        old, new = dict(self.settings), case.settings
+        for key, default in _FORMER_DEFAULTS.get(self.release, {}).items():
+            if key in new:
+                old.setdefault(key, default)
+        unrecorded = {key for key in new.keys() - old.keys() if key.startswith(CONTENTS)}
+        return [
+            f"{key} was {old.get(key, 'unset')} and is now {new.get(key, 'unset')}"
+            for key in sorted((old.keys() | new.keys()) - unrecorded)
+            if old.get(key) != new.get(key)
+        ]
+
+    def renewed(self, case: Case) -> Entry:
+        """With the label that ``case`` has now, and any digests that its release did not take."""
+        digests = {key: value for key, value in case.settings.items() if key.startswith(CONTENTS)}
+        return Entry(case.label, self.settings | digests, self.release)
+
+
+class _Manifest(msgspec.Struct):
+    format: int
+    version: str
+    cases: dict[str, Entry]
+
+
+def read_manifest(path: Path) -> dict[str, Entry]:
+    """The stored cases, by the keys that they have in the journal."""
+    if not path.exists():
+        return {}
+    try:
+        fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
+        manifest = msgspec.convert(fields, _Manifest) if fields.get("format") == FORMAT else None
+    except msgspec.DecodeError as error:
+        raise InputError(f"{path} is damaged ({error}): use a new folder") from None
+    if manifest is None:
+        found = fields.get("format")
+        raise InputError(f"{path} has format {found}, and only {FORMAT} is read: use a new folder")
+    for entry in manifest.cases.values():
+        entry.release = entry.release or manifest.version
+    return manifest.cases
+
+
+def write_manifest(path: Path, entries: dict[str, Entry]) -> None:
+    text = msgspec.json.encode(_Manifest(FORMAT, this_release(), entries))
+    with atomic(path) as draft:
+        draft.write_bytes(msgspec.json.format(text))
+
+
+def match(stored: dict[str, Entry], cases: list[Case]) -> dict[str, Case]:
+    """By its key, the case that each stored one is today. Those that are none are left out."""
+    by_key = {case.key: case for case in cases}
+    free = {key: case for key, case in by_key.items() if key not in stored}
+    matches = {}
+    for key, entry in stored.items():
+        candidates = [by_key[key]] if key in by_key else free.values()
+        if case := next((case for case in candidates if not entry.differences(case)), None):
+            matches[key] = case
+            free.pop(case.key, None)
+    return matches
+
+
+def mismatch(entry: Entry, cases: Iterable[Case]) -> str:
+    """What sets a stored case apart from the nearest of ``cases``."""
+    nearest = min(cases, key=lambda case: (case.label != entry.label, len(entry.differences(case))))
+    return "; ".join(entry.differences(nearest))
