@@ -42,7 +42,7 @@ ARRAYS = observations(small_frames(3))
         ("run --layout sionna", "no file of channels"),
         ("run --plugin absent.py", "absent.py"),
         ("run --unheard-of", "--unheard-of"),
-        ("run absent.toml", "one of multipath, panel, paper"),
+        ("run absent.toml", "one of multipath, nr, nr-moving, panel"),
         ("run in.npz", "not UTF-8"),
         ("run -o out.csv", ".npz, .mat"),
         ("run -o absent/out.npz", "create that folder"),

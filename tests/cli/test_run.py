@@ -42,7 +42,8 @@ def test_a_result_carries_its_version_settings_and_seed(cli):
 
 @pytest.mark.parametrize("config", sorted(CONFIGS.glob("*.toml")), ids=lambda path: path.stem)
 def test_every_shipped_config_runs_by_name(cli, config):
-    assert cli.json(f"run {config.stem} --frames 1")["nmse_db"] < 0
+    part = " --select user=:2 --set subbands=8" * config.stem.startswith("nr")
+    assert cli.json(f"run {config.stem} --frames 1{part}")["nmse_db"] < 0
 
 
 def test_the_3gpp_sample_runs_from_anywhere(cli):
@@ -133,9 +134,10 @@ def test_tracking_gains_where_the_scatterers_stay(cli):
 
 
 @pytest.mark.parametrize("truth", [True, False])
-def test_the_plot_is_drawn(cli, truth):
-    np.savez("in.npz", **observations(small_frames()[0]))
-    cli.text("estimate in.npz --plot plot.png" + " --var H=" * (not truth))
+@pytest.mark.parametrize("scenario", ["", "--array upa:8x4x2", "--set subbands=4"])
+def test_the_plot_is_drawn(cli, truth, scenario):
+    cli.text(f"run small.toml --frames 1 {scenario} --algorithm sbl --set max_rounds=2 -o in.npz")
+    cli.text("estimate in.npz --set max_rounds=3 --plot plot.png" + " --var H=" * (not truth))
     assert imread("plot.png").std() > 0.1
     assert not list(Path().glob(".*"))
 

@@ -14,7 +14,7 @@ def angular(H):
 
 
 @pytest.mark.parametrize("channel", ["sparse", "multipath", "iid"])
-@pytest.mark.parametrize("pilot_kind", ["rademacher", "qpsk", "random-phase"])
+@pytest.mark.parametrize("pilot_kind", ["rademacher", "qpsk", "random-phase", "ports", "dft"])
 def test_channels_and_pilots_have_unit_power_and_the_noise_gives_the_snr(channel, pilot_kind):
     frames = small_frames(30, channel=channel, pilot_kind=pilot_kind, snr_db=10)
     assert np.mean([abs2(f.H) for f in frames]) == pytest.approx(1, rel=0.1)
@@ -55,6 +55,25 @@ def test_subbands_share_a_support_and_may_have_their_own_pilots(mode, shape):
     assert frame.Q.shape == shape
     np.testing.assert_allclose(frame.R, frame.H @ frame.Q, atol=1e-12)
     assert ((angular(frame.H) > 1e-12) == frame.support[:, None]).all()
+
+
+def test_single_ports_and_dft_beams_are_orthogonal_and_sparse_where_they_should_be():
+    (ports,), (beams,) = (small_frames(pilot_kind=k, array="upa:8x4x2") for k in ("ports", "dft"))
+    for Q in (
+        ports.Q,
+        np.fft.ifft2(beams.Q.T.reshape(20, 2, 8, 4), norm="ortho").reshape(20, 64).T,
+    ):
+        assert (abs(Q) > 1e-9).sum() == 20
+        np.testing.assert_allclose(Q.conj().T @ Q, np.eye(20), atol=1e-12)
+
+
+def test_a_comb_leaves_subbands_unsounded_and_scrambling_turns_whole_beams():
+    (frame,) = small_frames(subbands=5, subband_pilots="scrambled", comb=2, pilot_kind="qpsk")
+    assert frame.Q.any(axis=(1, 2)).tolist() == [True, False, True, False, True]
+    assert frame.noise_var == pytest.approx(0.01)
+    symbols = np.round(frame.Q[2] / frame.Q[0], 9)
+    assert (symbols == symbols[0]).all()
+    assert set(symbols[0]) == {1, 1j, -1, -1j}
 
 
 def test_one_multipath_ray_is_a_plane_wave_between_the_dft_directions():
@@ -98,6 +117,7 @@ def test_values_as_people_type_them_mean_the_same():
         ({"pilots": 0}, "0 pilots"),
         ({"channel": "multi-path"}, "did you mean 'multipath'"),
         ({"pilot_kind": "zadoff"}, "qpsk"),
+        ({"speed_kmh": 3}, "needs rays"),
         ({"real": True}, "joint"),
         ({"channel": "multipath", "array": "none"}, "needs an array"),
         ({**JOINT, "common_rows": 51}, "common_rows is 51"),

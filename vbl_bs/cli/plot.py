@@ -1,4 +1,4 @@
-"""``--plot``: one frame's angular power, shared supports and convergence."""
+"""``--plot``: where one frame's power lies, as it is and as estimated, and how that converged."""
 
 import warnings
 from pathlib import Path
@@ -14,37 +14,91 @@ from matplotlib.ticker import MaxNLocator
 import vbl_bs
 from vbl_bs.files.paths import atomic
 from vbl_bs.signal.algebra import Array, abs2
-from vbl_bs.signal.arrays import Basis
+from vbl_bs.signal.arrays import Basis, Grid
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.metrics import error_ratios, mean_db
 from vbl_bs.station.result import Estimate
 
 _RANGE_DB = 40
+_USERS = 4  # whose fields are drawn
+_PIXELS = 128  # along each side of a field, at least
+_EARLY = 8  # delay is periodic, and this fraction of its period is drawn before zero
 _LEVELS = {"one user's": "#bbbbbb", "a cluster's": "#e69f00", "common": "#0072b2"}
 
 
-def draw(path: Path, frame: Frame, estimate: Estimate, keywords: dict[str, Any]) -> None:
-    basis = Basis.parse(keywords["array"], estimate.H_hat.shape[-1], keywords.get("dictionary"))
+def draw(
+    path: Path, frame: Frame, estimate: Estimate, keywords: dict[str, Any], mhz: float | None
+) -> None:
+    """``mhz`` is the spacing of the subbands, if it is known."""
+    H_hat = estimate.H_hat
+    basis = Basis.parse(keywords["array"], H_hat.shape[-1], keywords.get("dictionary"))
     figure = Figure(figsize=(12, 7), layout="constrained")
     figure.suptitle(estimate.algorithm, parse_math=False)
+    wide = H_hat.ndim == 4 and H_hat.shape[1] > 1
+    if basis.grid and (wide or basis.grid[2] > 1):
+        last = _field(figure, frame, estimate, basis.grid, mhz)
+    else:
+        last = _rows(figure, frame, estimate, basis)
+    _convergence(last, frame, estimate, keywords)
+    with atomic(path) as draft:
+        figure.savefig(draft, dpi=130)
+
+
+def _field(figure: Figure, frame: Frame, estimate: Estimate, grid: Grid, mhz: float | None) -> Axes:
+    """Angle against delay, or on one subband against elevation, for a user of each cluster."""
+    users = np.unique(estimate.groups, return_index=True)[1][:_USERS]
+    channels = {"true": frame.H, "estimated": estimate.H_hat}
+    shown = {name: H for name, H in channels.items() if H is not None}
+    places = figure.add_gridspec(1, 2, width_ratios=[3, 1])
+    maps, side = (figure.add_subfigure(places[place]) for place in (0, 1))
+    panels = maps.subplots(len(shown), len(users), sharex=True, sharey=True, squeeze=False)
+    subbands = estimate.H_hat[0].size // np.prod(estimate.H_hat.shape[-2:])
+    period, unit = (1 / mhz, "µs") if mhz else (subbands, "taps")
+    span = (-period / _EARLY, period - period / _EARLY) if subbands > 1 else (-1, 1)
+    for column, user in zip(panels.T, users, strict=True):
+        powers = [_spectrum(H[user].reshape(subbands, -1, *grid[1:])) for H in shown.values()]
+        for panel, name, power in zip(column, shown, powers, strict=True):
+            db, style = _db(power, powers[0].max()), {"vmin": -_RANGE_DB, "vmax": 0}
+            image = panel.imshow(db, aspect="auto", origin="lower", extent=(-1, 1, *span), **style)
+            panel.set_title(f"User {user}, {name}")
+    maps.supxlabel("sine of the angle from broadside", size="medium")
+    maps.supylabel(f"delay ({unit})" if subbands > 1 else "sine of the elevation", size="medium")
+    maps.colorbar(image, ax=panels, label="dB from the user's peak")
+    return side.add_subplot()
+
+
+def _spectrum(H: Array) -> Array:
+    """The power of H (S, any, columns, rows) by delay, or else elevation, and by direction."""
+    wide = len(H) > 1
+    plane = H.transpose(1, 3, 0, 2) if wide else H.transpose(0, 1, 3, 2)
+    height, width = plane.shape[-2:]
+    taper = np.outer(*(np.hanning(length + 2)[1:-1] for length in (height, width)))
+    across = np.fft.fftshift(np.fft.fft(plane * taper, max(width, _PIXELS)), axes=-1)
+    power: Array = abs2(np.fft.ifft(across, max(height, _PIXELS), axis=-2)).sum(axis=(0, 1))
+    return np.roll(power, len(power) // (_EARLY if wide else 2), axis=0)
+
+
+def _db(power: Array, peak: Array) -> Array:
+    with np.errstate(over="ignore"):
+        relative = power / np.maximum(peak, np.finfo(float).tiny)
+    return np.asarray(10 * np.log10(np.clip(relative, 10 ** (-_RANGE_DB / 10), 1)))
+
+
+def _rows(figure: Figure, frame: Frame, estimate: Estimate, basis: Basis) -> Axes:
+    """Every user's power in each angular row, and the rows that users share."""
     top: Any = ["estimated"] * 2 if frame.H is None else ["true", "estimated"]
     panels = figure.subplot_mosaic([top, ["supports", "convergence"]])
-
     power = _angular_power(estimate.H_hat, basis)
     truth = power if frame.H is None else _angular_power(frame.H, basis)
-    peaks = np.maximum(truth.max(axis=1, keepdims=True), np.finfo(float).tiny)
     for name, shown in (("true", truth), ("estimated", power))[frame.H is None :]:
-        with np.errstate(over="ignore"):
-            db = 10 * np.log10(np.clip(shown / peaks, 10 ** (-_RANGE_DB / 10), 1))
+        db = _db(shown, truth.max(axis=1, keepdims=True))
         image = _map(panels[name], db, f"Angular power, {name}", vmin=-_RANGE_DB, vmax=0)
     figure.colorbar(image, ax=panels["estimated"], label="dB from the user's peak")
 
     support = estimate.support
     found = power > power.mean(axis=1, keepdims=True) if support is None else support.astype(bool)
     _supports(panels["supports"], found, estimate.groups)
-    _convergence(panels["convergence"], frame, estimate, keywords)
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=130)
+    return panels["convergence"]
 
 
 def _angular_power(H: Array, basis: Basis) -> Array:

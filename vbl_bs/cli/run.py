@@ -12,7 +12,7 @@ from vbl_bs.cli import options
 @click.option("--frames", type=int, metavar="F", help="[default: 10, or all in the file]")
 @click.option("--seed", type=int, metavar="S", help="[default: 0]")
 @options.estimator_options
-@click.option("--channels", metavar="FILE", help="Sound your own true channels, H.")
+@click.option("--channels", metavar="FILE", help="Sound your own true channels, H, or rays.")
 @click.option("--layout", metavar="TOOL", help="sionna, sionna-rt, deepmimo or quadriga.")
 @options.pairs_option("--select", metavar="AXIS=PART", help="As in bs=0 or subband=::12.")
 @options.file_options
@@ -21,7 +21,7 @@ from vbl_bs.cli import options
 def run(config: str | None, **flags: Any) -> None:
     """Simulate frames, or sound your own channels, and estimate them on CCU and PU processes.
 
-    CONFIG is a TOML file, or a shipped config such as paper, multipath, panel, tracking or slides.
+    CONFIG is a TOML file, or a shipped config such as nr, nr-moving, paper or multipath.
     Without it, the scenario is the D-VBL paper's.
     """
     from vbl_bs.cli.session import Session

@@ -132,7 +132,7 @@ class Session:
         if self.plot and summary.example:
             from vbl_bs.cli.plot import draw
 
-            draw(self.plot, *summary.example, summary.source.keywords)
+            draw(self.plot, *summary.example, summary.source.keywords, summary.source.subband_mhz)
         if failure:
             kept = f", and are in {saved}" if saved else ""
             raise StationError(f"{failure} ({summary.frames} of {count} frames finished{kept})")

@@ -11,8 +11,9 @@ from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.paths import find_data
 from vbl_bs.files.readers import READERS, Index, Variable
 from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.rays import Rays
 
-ROLES = ("R", "Q", "H", "noise_var", "groups", "covariances", "dictionary")
+ROLES = ("R", "Q", "H", "noise_var", "groups", "covariances", "dictionary", *Rays._fields)
 MAX_VALUES = 10**11  # in one variable
 _LISTED = 20
 

@@ -4,67 +4,53 @@ A scatterer is seen by every user, by one cluster or by one user, as the paper's
 sends a bundle of plane waves. Antennas are half a wavelength apart, at both ends.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from vbl_bs.signal.algebra import Array, complex_normal
-from vbl_bs.signal.arrays import Grid
+from vbl_bs.signal.rays import Rays
 
 _RAYS = 20  # of each scatterer, as in 3GPP TR 38.901
 _SECTOR = np.radians([[60], [15]])  # the largest azimuth and elevation of a scatterer
 
 
-@dataclass(frozen=True)
-class Rays:
-    """The J rays that some users share."""
-
-    users: Array
-    directions: Array  # (2, J) azimuth and elevation at the base station
-    arrivals: Array  # (users, J) azimuth at each user
-    delays: Array  # (J,) in units of the mean delay
-    powers: Array  # (J,)
-
-
 def draw_rays(
-    rng: np.random.Generator, owners: list[tuple[Array, int]], spread_deg: float
-) -> list[Rays]:
-    """The geometry, for each set of users and its number of scatterers."""
-    bundles = []
-    for users, count in owners:
-        centres = (_SECTOR * rng.uniform(-1, 1, (2, count))).repeat(_RAYS, axis=1)
-        offsets = rng.laplace(scale=np.radians(spread_deg) / np.sqrt(2), size=centres.shape)
-        arrivals = rng.uniform(-np.pi, np.pi, (len(users), count * _RAYS))
-        delays = rng.exponential(size=count).repeat(_RAYS)
-        bundles.append(Rays(users, centres + offsets, arrivals, delays, np.exp(-delays)))
-    return [rays for rays in bundles if rays.powers.size]
+    scatterers: np.random.Generator,
+    gains: np.random.Generator,
+    owners: list[tuple[Array, int]],
+    antennas: tuple[int, int],
+    spread_deg: float,
+    mean_delay: float,
+    wavelength: float,
+) -> Rays:
+    """Rays with Rayleigh gains and E|h|^2 = 1. Each user moves in a direction of its own.
 
-
-def superpose(
-    rng: np.random.Generator, bundles: list[Rays], shape: tuple[int, ...], grid: Grid, delay: float
-) -> Array:
-    """H of ``shape`` (K, S, M, N), with fresh Rayleigh gains and E|h|^2 = 1.
-
-    ``delay`` is the mean delay times the spacing of the subbands.
+    ``owners`` lists each set of users with its number of scatterers, starting with all users.
+    ``antennas`` are a user's antennas and the panel's polarisations.
     """
-    users, subbands, rx, _ = shape
-    polarisations, columns, rows = grid
-    H = np.zeros((users, subbands, rx, polarisations, columns * rows), complex)
-    total = np.zeros(users)
-    for rays in bundles:
-        azimuth, elevation = rays.directions
-        across = _phases(np.sin(azimuth) * np.cos(elevation) / 2, columns)
-        panel = across[:, None] * _phases(np.sin(elevation) / 2, rows)  # (columns, rows, J)
-        gains = complex_normal(rng, (len(rays.users), 1, 1, polarisations, len(azimuth)))
-        gains = gains * _phases(rays.delays * delay, subbands)[:, None, None] * np.sqrt(rays.powers)
-        gains = gains * _phases(np.sin(rays.arrivals) / 2, rx)[:, None, :, None]
-        H[rays.users] += np.tensordot(gains, panel.reshape(columns * rows, -1), (-1, -1))
-        total[rays.users] += rays.powers.sum()
-    unit: Array = H.reshape(shape) / np.sqrt(total)[:, None, None, None]
-    return unit
-
-
-def _phases(turns: Array, count: int) -> Array:
-    """exp(-2j pi n turns) for n below ``count``: (..., J) -> (..., count, J)."""
-    phases: Array = np.exp(-2j * np.pi * np.arange(count)[:, None] * turns[..., None, :])
-    return phases
+    rx, polarisations = antennas
+    users = len(owners[0][0])
+    count = _RAYS * sum(len(members) * number for members, number in owners) // users
+    azimuth, elevation, delay, arrival = np.empty((4, users, count))
+    gain = np.empty((users, count, polarisations), complex)
+    filled = np.zeros((users, 1), int)
+    for members, number in owners:
+        new = number * _RAYS
+        slots = members[:, None], filled[members] + np.arange(new)
+        filled[members] += new
+        centres = (_SECTOR * scatterers.uniform(-1, 1, (2, number))).repeat(_RAYS, axis=1)
+        offsets = scatterers.laplace(scale=np.radians(spread_deg) / np.sqrt(2), size=(2, new))
+        azimuth[slots], elevation[slots] = centres + offsets
+        arrival[slots] = scatterers.uniform(-np.pi, np.pi, (len(members), new))
+        delay[slots] = scatterers.exponential(size=number).repeat(_RAYS)
+        gain[slots] = complex_normal(gains, (len(members), polarisations, new)).swapaxes(1, 2)
+    power = np.exp(-delay)
+    gain *= np.sqrt(power / power.sum(axis=1, keepdims=True))[..., None]
+    at_user = np.exp(-1j * np.pi * np.sin(arrival)[..., None] * np.arange(rx))
+    heading = scatterers.uniform(-np.pi, np.pi, (users, 1))
+    return Rays(
+        at_user[..., None] * gain[:, :, None],
+        -azimuth,
+        np.pi / 2 - elevation,
+        delay * mean_delay,
+        np.cos(arrival - heading) / wavelength,
+    )

@@ -10,10 +10,11 @@ from msgspec.structs import force_setattr
 from vbl_bs import limits
 from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, complex_normal
-from vbl_bs.signal.arrays import Basis
+from vbl_bs.signal.arrays import Basis, Grid
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.joint_sparse import draw_entries, draw_node_pilots
-from vbl_bs.signal.multipath import draw_rays, superpose
+from vbl_bs.signal.multipath import draw_rays
+from vbl_bs.signal.rays import Rays, synthesise
 from vbl_bs.signal.sounding import Draw, Sounding
 from vbl_bs.signal.sparse_channel import draw_gains, draw_support, share
 
@@ -21,18 +22,51 @@ Count = Annotated[int, Meta(ge=0)]
 Paths = Annotated[int, Meta(ge=0, le=100)]
 Rng = np.random.Generator
 Truth = tuple[Array, Array | None, Array | None]  # H, its support and its row variances
+FOR_EVER = 2**32  # frames in a scene that never ends
+LIGHT = 299_792_458.0  # m/s
 
 
-class Scenario(Sounding, frozen=True, kw_only=True):
+class Sampling(Sounding, frozen=True, kw_only=True):
+    """Where and when a channel is sampled: over the array, the band and the frames."""
+
+    antennas: int = 256  # N
+    subbands: int = 1  # S
+    subband_mhz: Annotated[float, Meta(ge=0, le=1e9)] = 2.5
+    speed_kmh: Annotated[float, Meta(ge=0, le=1e5)] | None = None  # None: frames are independent
+    frame_ms: Annotated[float, Meta(gt=0, le=1e6)] = 5.0
+    carrier_ghz: Annotated[float, Meta(gt=0, le=1e4)] = 3.5
+    support_frames: Count | None = None  # frames for which the scatterers stay; 0 is for ever
+
+    @property
+    def moving(self) -> bool:
+        return self.speed_kmh is not None
+
+    @property
+    def scene_frames(self) -> int:
+        """The frames of a scene: by default one, or all of them if the users move through it."""
+        if self.support_frames is None:
+            return FOR_EVER if self.moving else 1
+        return self.support_frames or FOR_EVER
+
+    @property
+    def grid(self) -> Grid:
+        if (grid := Basis.parse(self.array, self.antennas).grid) is None:
+            raise InputError("a channel of rays needs an array: use ula or upa:COLSxROWS")
+        return grid
+
+    def sample(self, rays: Rays, step: float) -> Array:
+        """H (K, S, M, N), ``step`` frames into the scene."""
+        metres = (self.speed_kmh or 0) / 3.6 * self.frame_ms / 1e3 * step
+        return synthesise(rays, self.grid, self.subbands, 1e6 * self.subband_mhz, metres)
+
+
+class Scenario(Sampling, frozen=True, kw_only=True):
     """The defaults are Section VI of the paper. docs/cli.md describes each field."""
 
     channel: str = "sparse"  # or "multipath", "iid" or "joint"
-    antennas: int = 256  # N
     users: int = 20  # K
     user_antennas: int = 2  # M
     clusters: int = 4  # L
-    subbands: int = 1  # S
-    support_frames: Count = 1  # frames for which the scatterers stay; 0 is for ever
     # sparse
     common_rows: Count = 14
     cluster_rows: Count = 6
@@ -44,7 +78,6 @@ class Scenario(Sounding, frozen=True, kw_only=True):
     user_paths: Paths = 1
     spread_deg: Annotated[float, Meta(ge=0, le=90)] = 1.0
     delay_ns: Annotated[float, Meta(ge=0, le=1e9)] = 300.0
-    subband_mhz: Annotated[float, Meta(ge=0, le=1e9)] = 2.5
     # joint, which also takes common_rows
     source: str = "gaussian"
     real: bool = False
@@ -75,8 +108,9 @@ class Scenario(Sounding, frozen=True, kw_only=True):
         if self.channel == "multipath":
             if not self.common_paths + self.cluster_paths + self.user_paths:
                 raise InputError("common_paths + cluster_paths + user_paths is 0: give a path")
-            if self.array == "none":
-                raise InputError("a multipath channel needs an array: use ula or upa:COLSxROWS")
+            _ = self.grid
+        elif self.moving:
+            raise InputError('speed_kmh needs rays: set channel = "multipath", or give a ray file')
 
     @property
     def sparsity(self) -> int | None:
@@ -95,9 +129,7 @@ class Scenario(Sounding, frozen=True, kw_only=True):
 
     def frame(self, seed: int = 0, index: int = 0, Q: Array | None = None) -> Frame:
         """Frame ``index`` of the run with this ``seed``. ``Q`` (N, T) replaces the drawn pilots."""
-        epoch = index // self.support_frames if self.support_frames else 0
-        draw = getattr(self, f"_draw_{self.channel}")
-        H, support, variances = draw(Draw.SCATTERERS.rng(seed, epoch), Draw.GAINS.rng(seed, index))
+        H, support, variances = self.truth(seed, index)
         H = H if self.subbands > 1 else H[:, 0]
         power = 1.0
         if self.channel == "joint":
@@ -105,6 +137,16 @@ class Scenario(Sounding, frozen=True, kw_only=True):
             Q = self._node_pilots(seed, index) if Q is None else Q
         R, Q, noise_var = self.observe(H, seed, index, Q, power)
         return Frame(R, Q, noise_var, self.groups, H=H, support=support, variances=variances)
+
+    def truth(self, seed: int, index: int, ahead: float = 0) -> Truth:
+        """The channel (K, S, M, N) of frame ``index``, or for moving users ``ahead`` frames on."""
+        scene, step = divmod(index, self.scene_frames)
+        scatterers = Draw.SCATTERERS.rng(seed, scene)
+        gains = Draw.GAINS.rng(seed, scene if self.moving else index)
+        if self.channel == "multipath":
+            return self.sample(self._draw_rays(scatterers, gains), step + ahead), None, None
+        draw = {"sparse": self._draw_sparse, "iid": self._draw_iid, "joint": self._draw_joint}
+        return draw[self.channel](scatterers, gains)
 
     @property
     def _shape(self) -> tuple[int, int, int, int]:
@@ -116,13 +158,11 @@ class Scenario(Sounding, frozen=True, kw_only=True):
         X, variances = draw_gains(gains, support, self._shape[1:3], self.leakage)
         return Basis.parse(self.array, self.antennas).to_channel(X), support, variances
 
-    def _draw_multipath(self, scatterers: Rng, gains: Rng) -> Truth:
+    def _draw_rays(self, scatterers: Rng, gains: Rng) -> Rays:
         owners = share(self.groups, self.common_paths, self.cluster_paths, self.user_paths)
-        grid = Basis.parse(self.array, self.antennas).grid
-        assert grid is not None
-        rays = draw_rays(scatterers, owners, self.spread_deg)
-        delay = 1e-3 * self.delay_ns * self.subband_mhz
-        return superpose(gains, rays, self._shape, grid, delay), None, None
+        antennas = self.user_antennas, self.grid[0]
+        delay, wavelength = 1e-9 * self.delay_ns, LIGHT / (1e9 * self.carrier_ghz)
+        return draw_rays(scatterers, gains, owners, antennas, self.spread_deg, delay, wavelength)
 
     def _draw_iid(self, scatterers: Rng, gains: Rng) -> Truth:
         return complex_normal(gains, self._shape), None, np.ones((self.users, self.antennas))

@@ -10,9 +10,8 @@ from msgspec.structs import asdict, fields, force_setattr
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, complex_normal, user_power
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.signal.frame import sound
 from vbl_bs.signal.pilots import PILOT_KINDS, draw_pilots
 from vbl_bs.validation import validated
 
@@ -38,6 +37,7 @@ class Sounding(Struct, frozen=True, kw_only=True):
     pilot_kind: str = "rademacher"
     fresh_pilots: bool = False  # draw new pilots for each frame, not once for all
     subband_pilots: str = "same"
+    comb: Annotated[int, Meta(ge=1)] = 1  # one subband in so many is sounded
 
     def __post_init__(self) -> None:
         # msgspec checks types when it converts, but not when a struct is called.
@@ -45,7 +45,7 @@ class Sounding(Struct, frozen=True, kw_only=True):
         for key, value in asdict(checked).items():
             force_setattr(self, key, value.strip().lower() if isinstance(value, str) else value)
         self._choose("pilot_kind", *PILOT_KINDS)
-        self._choose("subband_pilots", "same", "different")
+        self._choose("subband_pilots", "same", "different", "scrambled")
         limits.check_count("pilots", self.pilots)
 
     def _choose(self, key: str, *choices: str) -> None:
@@ -53,19 +53,33 @@ class Sounding(Struct, frozen=True, kw_only=True):
             raise unknown(key, getattr(self, key), choices)
 
     def observe(
-        self, H: Array, seed: int, index: int, Q: Array | None = None, power: float | None = None
+        self,
+        H: Array,
+        seed: int,
+        index: int,
+        Q: Array | None = None,
+        power: Array | float | None = None,
     ) -> tuple[Array, Array, Array]:
-        """R, Q and noise_var of frame ``index``, for H (K, M, N) or (K, S, M, N).
+        """Eq. 1: R, Q and noise_var (K,) of frame ``index``, for H (K, M, N) or (K, S, M, N).
 
-        ``Q`` replaces the drawn pilots. ``power`` is the model's mean |h|^2, if there is a model.
+        ``Q`` replaces the drawn pilots. SNR = pilot power * ``power`` / noise_var, where ``power``
+        is the model's mean |h|^2, or else each user's own. A real H Q gets real noise.
         """
         bands = H.reshape(len(H), -1, *H.shape[-2:])
+        subbands, antennas = bands.shape[1], bands.shape[-1]
         if Q is None:
-            sets = bands.shape[1] if self.subband_pilots == "different" else 1
-            Q = _pilots(self, sets, H.shape[-1], seed, index if self.fresh_pilots else 0)
-        rng = Draw.NOISE.rng(seed, index)
-        R, noise_var = sound(rng, bands, Q, self.snr_db, power, self.noise_var)
-        return R.reshape(*H.shape[:-1], -1), Q, noise_var
+            Q = _pilots(self, subbands, antennas, seed, index if self.fresh_pilots else 0)
+        if self.comb > 1:
+            Q = Q * (np.arange(subbands) % self.comb == 0)[:, None, None]
+        clean = bands @ Q if Q.ndim > 2 else bands.reshape(-1, antennas) @ Q
+        clean = clean.reshape(*H.shape[:-1], -1)
+        sent = Q.any(axis=(-2, -1)).mean() or 1  # a subband without pilots has no say in the SNR
+        signal = antennas * user_power(Q[None]) / sent * (user_power(H) if power is None else power)
+        level = signal * 10 ** (-self.snr_db / 10) if self.noise_var is None else self.noise_var
+        noise_var, rng = np.full(len(H), level), Draw.NOISE.rng(seed, index)
+        is_real = clean.dtype.kind != "c"
+        noise = rng.standard_normal(clean.shape) if is_real else complex_normal(rng, clean.shape)
+        return clean + np.sqrt(noise_var).reshape(-1, *[1] * (H.ndim - 1)) * noise, Q, noise_var
 
 
 @cache
@@ -74,11 +88,16 @@ def _fields_of(kind: type[Struct]) -> type[Struct]:
 
 
 @lru_cache(maxsize=1)
-def _pilots(sounding: Sounding, sets: int, antennas: int, seed: int, index: int) -> Array:
-    """Q (N, T), or (S, N, T) for several ``sets``. Frames share it, so it is read-only."""
-    limits.check_memory(64 * sets * antennas * sounding.pilots, "Q", "use fewer sets of pilots")
+def _pilots(sounding: Sounding, subbands: int, antennas: int, seed: int, index: int) -> Array:
+    """Q (N, T), or (S, N, T) if it differs by subband. Frames share it, so it is read-only."""
+    kind, slots, pattern = sounding.pilot_kind, sounding.pilots, sounding.subband_pilots
+    sets = 1 if pattern == "same" else subbands
+    limits.check_memory(64 * sets * antennas * slots, "Q", "use fewer sets of pilots")
     rng, basis = Draw.PILOTS.rng(seed, index), Basis.parse(sounding.array, antennas)
-    kind, slots = sounding.pilot_kind, sounding.pilots
-    Q = np.stack([draw_pilots(rng, kind, antennas, slots, basis) for _ in range(sets)])
+    if pattern == "scrambled":  # one set of beams, times a QPSK symbol on each subband and slot
+        beams = draw_pilots(rng, kind, antennas, slots, basis)
+        Q: Array = beams * 1j ** rng.integers(4, size=(sets, 1, slots))
+    else:
+        Q = np.stack([draw_pilots(rng, kind, antennas, slots, basis) for _ in range(sets)])
     Q.flags.writeable = False
     return Q if sets > 1 else Q[0]

@@ -1,15 +1,19 @@
-"""Where frames come from: a simulated cell, the user's channels, or the user's observations."""
+"""Where frames come from: a simulated cell, or a file of rays, channels or observations."""
 
+from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources.channel_file import ChannelFile
 from vbl_bs.files.sources.observation_file import ObservationFile
+from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.simulation import Simulation
 from vbl_bs.files.sources.source import Source
 
-__all__ = ["ChannelFile", "ObservationFile", "Simulation", "Source", "open_source"]
+__all__ = ["ObservationFile", "Simulation", "Source", "open_source"]
 
 
 def open_source(config: Config) -> Source:
     """The frames of a run or a sweep."""
-    channels = config.files.channels
-    return ChannelFile(channels, config) if channels else Simulation(config)
+    if not config.files.channels:
+        return Simulation(config)
+    archive = Archive(config.files.channels, config.files.variables)
+    return (RayFile if holds_rays(archive) else ChannelFile)(archive, config)

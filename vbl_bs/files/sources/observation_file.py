@@ -4,12 +4,14 @@ import numpy as np
 from msgspec import to_builtins
 
 from vbl_bs import limits
+from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed, padded_shape
 from vbl_bs.files.readers import Variable
 from vbl_bs.files.sources.source import ANY_SOURCE, refuse_idle
 from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal import axes as ax
+from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 
 
@@ -21,8 +23,8 @@ class ObservationFile(Stored):
         refuse_idle(config.scenario, ("array", "clusters", "noise_var"), reason)
         refuse_idle(to_builtins(config.files), (*ANY_SOURCE, "axes", "ports"), reason)
         refuse_idle(to_builtins(config).keys() & {"frames"}, (), reason)
-        super().__init__(name, config)
-        archive = self._archive
+        archive = Archive(name, config.files.variables)
+        super().__init__(archive, config)
         R = archive.require("R", alone=bool(self.files.pilot_file))
         home = self._open(self.files.pilot_file) if self.files.pilot_file else archive
         Q = home.require("Q", alone=home is not archive)
@@ -50,13 +52,13 @@ class ObservationFile(Stored):
     def axes(self) -> ax.Axes:
         return self._R.axes
 
-    def frame(self, seed: int, trial: int) -> Frame:
-        Q = self._own_pilots(trial)
+    def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
+        Q = self._own_pilots(index)
         assert Q is not None
-        noise_var = self._of_users("noise_var", self._noise_var, self._R, trial)
-        groups = self._of_users("groups", self._groups, self._R, trial)
-        H = None if self._H is None else self._H[trial].take(self.ports, axis=-1)
-        return Frame(self._R[trial], Q, noise_var, groups, self._covariances, H)
+        noise_var = self._of_users("noise_var", self._noise_var, self._R, index)
+        groups = self._of_users("groups", self._groups, self._R, index)
+        H = None if self._H is None else self._H[index].take(self.ports, axis=-1)
+        return Frame(self._R[index], Q, noise_var, groups, self._covariances, H)
 
     def _read_truth(self) -> Framed | None:
         if (H := self._archive.find("H")) is None:

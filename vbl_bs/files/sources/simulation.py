@@ -5,6 +5,7 @@ from msgspec import to_builtins
 
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources.source import ANY_SOURCE, Source, refuse_idle
+from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.scenario import Scenario
 
@@ -19,8 +20,15 @@ class Simulation(Source):
         shape = s.users, s.subbands, s.user_antennas, s.antennas
         self.scenario: Scenario = self._sound_with(s, shape, config)
         self.label, self.ports = f"{s.channel} channel", np.arange(s.antennas)
+        self.scene_frames = s.scene_frames
+        self.subband_mhz = s.subband_mhz if s.channel == "multipath" else None
         hints = {"sparsity": s.sparsity, "common_sparsity": s.common_rows} if s.sparsity else {}
         self.keywords |= {"array": s.array, "clusters": s.clusters} | hints | config.estimator
 
-    def frame(self, seed: int, trial: int) -> Frame:
-        return self.scenario.frame(seed, trial, self._own_pilots(trial))
+    def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
+        return self.scenario.frame(seed, index, self._own_pilots(index, Q))
+
+    def ahead(self, seed: int, index: int, frames: float) -> Array | None:
+        if self.scenario.moving:
+            return self.scenario.truth(seed, index, frames)[0]
+        return None if frames % 1 else self.scenario.truth(seed, index + int(frames))[0]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from vbl_bs.files.readers import Variable
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
+from vbl_bs.signal.pilots import DESIGNED
 from vbl_bs.signal.sounding import Sounding
 
 ANY_SOURCE = ("pilot_file", "pilot_axes", "dictionary", "variables")
@@ -31,6 +33,8 @@ class Source(ABC):
     ports: Array  # (N,) the user's own index of each antenna
     port_names: str | None = None  # the order that gives those indices, if not this package's
     length: int | None = None  # the frames in a file
+    scene_frames = 1  # frames in a row that show one scene
+    subband_mhz: float | None = None  # if the channel is made of rays
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
 
     def __init__(self, config: Config) -> None:
@@ -46,11 +50,23 @@ class Source(ABC):
             self.keywords["dictionary"] = dictionary
 
     @abstractmethod
-    def frame(self, seed: int, trial: int) -> Frame:
-        """Frame ``trial`` of the run with this ``seed``. After a file's last comes its first."""
+    def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
+        """Frame ``index`` of the run with this ``seed``. After a file's last comes its first.
+
+        ``Q`` replaces the pilots, if the frames are sounded here.
+        """
+
+    @abstractmethod
+    def ahead(self, seed: int, index: int, frames: float) -> Array | None:
+        """The true H (K, S, M, N), so many ``frames`` after frame ``index``, if it is known."""
 
     def frames(self, count: int, seed: int) -> Iterator[Frame]:
-        return (self.frame(seed, trial) for trial in range(count))
+        return (self.frame(seed, index) for index in range(count))
+
+    def trial(self, number: int, count: int) -> range:
+        """The indices of ``count`` frames that start a scene, and share none with other trials."""
+        first = number * ceil(count / self.scene_frames) * self.scene_frames
+        return range(first, first + count)
 
     def scan(self, count: int) -> None:
         """Refuse a bad value anywhere in the first ``count`` frames."""
@@ -70,7 +86,8 @@ class Source(ABC):
         """Whether frames differ in Q."""
         if self._pilots is not None:
             return len(self._pilots) > 1
-        return self.sounding is not None and self.sounding.fresh_pilots
+        sounding = self.sounding
+        return sounding is not None and (sounding.fresh_pilots or sounding.pilot_kind in DESIGNED)
 
     def _open(self, name: str) -> Archive:
         archive = Archive(name, self.files.variables)
@@ -91,11 +108,11 @@ class Source(ABC):
         self.port_names = self.files.ports or ports
         self.ports = port_order(self.port_names, array, antennas)
 
-    def _own_pilots(self, trial: int) -> Array | None:
-        """Q (N, T), or (U, P, N, T) if users or subbands differ in it."""
-        if self._pilots is None:
-            return None
-        Q = self._pilots[trial].take(self.ports, axis=-2)
+    def _own_pilots(self, index: int, Q: Array | None = None) -> Array | None:
+        """``Q``, or else the user's: (N, T), or (U, P, N, T) if users or subbands differ in it."""
+        if Q is not None or self._pilots is None:
+            return Q
+        Q = self._pilots[index].take(self.ports, axis=-2)
         return Q[0, 0] if Q.shape[:2] == (1, 1) else Q
 
     def _sound_with(self, sounding: Sounding, shape: tuple[int, ...], config: Config) -> Any:

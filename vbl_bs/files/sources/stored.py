@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed
 from vbl_bs.files.sources.source import Source
@@ -12,14 +13,25 @@ from vbl_bs.signal.algebra import Array
 class Stored(Source):
     """Frames from a file, which may also say something about its users."""
 
-    def __init__(self, name: str, config: Config) -> None:
+    _H: Framed | None = None
+
+    def __init__(self, archive: Archive, config: Config) -> None:
         super().__init__(config)
-        self.label, self._archive = name, self._open(name)
+        self.label, self._archive = archive.label, archive
+        self.inputs.append(archive.path)
         groups = self._archive.load("groups")
         self._groups = None if groups is None else ax.labels(groups)
         if "array" not in config.scenario | config.estimator and not self.files.dictionary:
             self.keywords["array"] = self._archive.text("array") or "ula"
             self.keywords["dictionary"] = self._archive.load("dictionary")
+
+    def ahead(self, seed: int, index: int, frames: float) -> Array | None:
+        if self._H is None or frames % 1:
+            return None
+        sequence = self.scene_frames if self.scene_frames > 1 else len(self._H)
+        if index % sequence + frames >= sequence:
+            return None
+        return self._H[index + int(frames)].take(self.ports, axis=-1)
 
     def _check_labels(self, data: Framed) -> None:
         """The file's labels are set aside if the user wants another number of clusters."""

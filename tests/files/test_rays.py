@@ -1,0 +1,104 @@
+"""Ray files and moving users, against the formula of the manual written out ray by ray."""
+
+import numpy as np
+import pytest
+from scipy.special import j0
+
+from tests.support.saving import SAVERS
+from vbl_bs import InputError, Scenario
+from vbl_bs.files.config import Config
+from vbl_bs.files.sources import open_source
+from vbl_bs.signal.algebra import abs2, complex_normal
+
+_rng, _SHAPE = np.random.default_rng(0), (3, 4, 5)
+RAYS = {
+    "gain": complex_normal(_rng, (*_SHAPE, 2, 2)),
+    "azimuth": _rng.uniform(-1, 1, _SHAPE),
+    "zenith": _rng.uniform(1, 2, _SHAPE),
+    "delay": _rng.uniform(0, 1e-6, _SHAPE),
+    "doppler": _rng.uniform(-11, 11, _SHAPE),
+    "carrier_hz": 3.5e9,
+}
+PANEL = {"array": "upa:4x3x2", "subbands": 5, "subband_mhz": 0.2}
+
+
+def formula(drop, metres=0.0):
+    H = np.zeros((4, 5, 2, 24), complex)
+    for user, ray, band, pol, col, row in np.ndindex(4, 5, 5, 2, 4, 3):
+        gain, azimuth, zenith, delay, doppler = (RAYS[k][drop, user, ray] for k in list(RAYS)[:5])
+        turns = (col * np.sin(zenith) * np.sin(azimuth) - row * np.cos(zenith)) / 2
+        turns += doppler * metres - delay * band * 0.2e6
+        H[user, band, :, (pol * 4 + col) * 3 + row] += gain[:, pol] * np.exp(2j * np.pi * turns)
+    return H
+
+
+@pytest.fixture
+def source(tmp_path):
+    def opened(name="plain.npz", rays=RAYS, **keys):
+        SAVERS[name](tmp_path / name, **{k: v for k, v in rays.items() if v is not None})
+        return open_source(Config.parse({"channels": str(tmp_path / name)} | PANEL | keys))
+
+    return opened
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_each_drop_is_a_frame(source, name):
+    opened = source(name)
+    assert opened.length == 3
+    np.testing.assert_allclose(opened.frame(0, 2).H, formula(2), atol=1e-12)
+
+
+def test_moving_users_stay_in_their_drop_and_each_trial_takes_the_next(source):
+    opened = source(speed_kmh=36, frame_ms=2, carrier_ghz=7)  # 0.02 m a frame, twice the Doppler
+    np.testing.assert_allclose(opened.frame(0, 5).H, formula(0, 5 * 0.04), atol=1e-12)
+    index = opened.trial(4, 8)[3]
+    np.testing.assert_allclose(opened.frame(0, index).H, formula(1, 3 * 0.04), atol=1e-12)
+    np.testing.assert_allclose(opened.ahead(0, index, 1.5), formula(1, 4.5 * 0.04), atol=1e-12)
+
+
+def test_a_part_can_be_selected_and_one_drop_needs_no_axis(source):
+    expected = formula(1)[1:3, :, :, :12]
+    chosen = source(array="upa:4x3", select={"drop": 1, "user": "1:3"})
+    alone = source("v5.mat", {k: v[1, 1:3] for k, v in list(RAYS.items())[:4]}, array="upa:4x3")
+    for opened in (chosen, alone):
+        np.testing.assert_allclose(opened.frame(0, 0).H, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("changes", "keys", "cause"),
+    [
+        ({"azimuth": np.degrees(RAYS["azimuth"])}, {}, "azimuth .* in radians"),
+        ({"delay": 1e9 * RAYS["delay"]}, {}, "delay .* in seconds"),
+        ({"gain": RAYS["gain"][..., 0]}, {}, "gain has shape"),
+        ({"gain": RAYS["gain"][..., :1]}, {}, "more polarisations"),
+        ({"zenith": None}, {}, "no zenith"),
+        ({"doppler": None}, {"speed_kmh": 3}, "no doppler"),
+        ({"carrier_hz": None}, {"carrier_ghz": 28}, "carrier_hz"),
+        ({}, {"users": 2}, "users would have no effect"),
+    ],
+)
+def test_rays_that_cannot_be_right_are_refused(source, changes, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        source(rays=RAYS | changes, **keys).scan(1)
+
+
+def test_a_simulated_user_fades_as_clarkes_model_says():
+    cell = Scenario(channel="multipath", antennas=16, users=200, speed_kmh=30, carrier_ghz=2)
+    first, *later = (frame.H for frame in cell.frames(5))
+    turns = 30 / 3.6 * 0.005 * np.arange(1, 5) / 0.15
+    found = [np.vdot(first, H).real / abs2(first).sum() for H in later]
+    np.testing.assert_allclose(found, j0(2 * np.pi * turns), atol=0.06)
+    a, b = Scenario(channel="multipath", antennas=16, speed_kmh=0).frames(2)
+    assert (a.H == b.H).all()
+    assert (a.R != b.R).all()
+
+
+def test_a_time_axis_is_a_sequence_with_a_known_future(tmp_path):
+    H = complex_normal(_rng, (2, 6, 4, 2, 16))
+    np.save(tmp_path / "H.npy", H)
+    keys = {"channels": str(tmp_path / "H.npy"), "axes": "frame,time,user,rx,tx"}
+    opened = open_source(Config.parse(keys))
+    indices = opened.trial(1, 4)
+    assert all((H[1, t] == opened.frame(0, i).H).all() for t, i in enumerate(indices))
+    assert (opened.ahead(0, indices[3], 2)[:, 0] == H[1, 5]).all()
+    assert opened.ahead(0, 5, 1) is opened.ahead(0, 0, 0.5) is None
