@@ -36,7 +36,7 @@ def test_a_result_carries_its_version_settings_and_seed(cli):
     settings = json.loads(str(result["settings"]))
     assert (result["format_version"], result["seed"]) == (1, 7)
     assert (settings["scenario"]["snr_db"], settings["scenario"]["leakage"]) == (10, 0.01)
-    assert (settings["estimator"]["max_rounds"], settings["estimator"]["bits"]) == (9, 7)
+    assert (settings["estimator"]["max_rounds"], settings["estimator"]["bits"]) == (9, "auto")
     assert json.loads(str(result["summary"]))["nmse_db"] == summary["nmse_db"]
 
 

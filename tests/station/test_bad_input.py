@@ -63,7 +63,7 @@ def test_a_bad_station_is_refused_before_it_starts(arguments, cause):
 
 
 def test_settings_as_people_type_them_give_the_same_estimate():
-    typed = {"algorithm": " DVBL", "bits": 7.0, "max_rounds": np.int64(150), "array": "ULA"}
+    typed = {"algorithm": " DVBL", "bits": " Auto", "max_rounds": np.float64(150), "array": "ULA"}
     np.testing.assert_array_equal(
         vbl_bs.estimate(**GOOD | typed).H_hat, vbl_bs.estimate(**GOOD).H_hat
     )

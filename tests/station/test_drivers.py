@@ -198,3 +198,11 @@ def test_in_process_the_frames_before_a_bad_one_still_come():
 def test_with_few_pilots_rounding_does_not_part_the_drivers(station):
     for frame in small_frames(8, pilots=7):
         assert apart_db(station.estimate(*inputs(frame)), vbl_bs.estimate(*inputs(frame))) < -70
+
+
+@pytest.mark.parametrize("shape", [(3,), (8, 1), (8, 3)], ids=str)
+def test_repeated_pilots_are_the_same_problem_as_pilots_given_once(shape):
+    (frame,) = small_frames(subbands=3)
+    repeated = replace(frame, Q=np.broadcast_to(frame.Q, shape + frame.Q.shape))
+    once, again = (next(vbl_bs.stream([f], max_rounds=3)) for f in (frame, repeated))
+    np.testing.assert_array_equal(again.H_hat, once.H_hat)

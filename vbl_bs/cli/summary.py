@@ -113,7 +113,7 @@ class Summary:
             "seed": self._seed,
             **dict(zip(sizes, self.source.shape, strict=True)),
             "array": settings.array if settings.dictionary is None else "dictionary",
-            "bits": settings.bits,
+            "bits": estimate and estimate.bits,
             "snr_db": sounding.snr_db if sounding and sounding.noise_var is None else None,
             "noise_learned": settings.learn_noise or bool(frame and frame.noise_var is None),
             "clusters": estimate and len(set(estimate.groups.tolist())),

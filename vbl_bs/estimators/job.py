@@ -31,6 +31,7 @@ class Job(Struct, frozen=True, kw_only=True):
     shape: tuple[Positive, Positive, Positive]  # S, M, T
     is_real: bool = False
     bits: Bits | None = None
+    clips: bool = True  # False: the quantizer's cells span each user's largest sample
     max_rounds: Rounds
     frames: Annotated[int, Meta(ge=1, le=MAX_BATCH)] = 1
     centralized: bool = False  # one node holds every cluster

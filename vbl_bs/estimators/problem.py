@@ -24,12 +24,11 @@ def encode_observations(job: Job, Y: Array, noise_var: Array) -> list[bytes]:
     """
     samples = Y.reshape(noise_var.size, -1)
     rms = np.sqrt(user_power(samples))
-    data = as_real(samples) / np.where(rms > 0, rms, 1)[:, None]
-    steps = np.zeros((len(data), 1))
     if job.bits:
-        deviation = math.sqrt(1 if job.is_real else 0.5)  # of a real part
-        steps = deviation * quantizer.fit_steps(data / deviation, job.bits)
-        data = quantizer.pack_codes(quantizer.quantize(data, steps, job.bits), job.bits)
+        codes, steps = quantizer.digitise(samples, job.bits, job.clips)
+        data = quantizer.pack_codes(codes, job.bits)
+    else:
+        data, steps = as_real(samples) / np.where(rms > 0, rms, 1)[:, None], np.zeros(len(rms))
     data = data.reshape(*noise_var.shape, -1)
     scales = np.column_stack([rms, noise_var.ravel(), steps]).reshape(*noise_var.shape, 3)
     return [pack(data[f, k], scales[f, k]) for f in range(job.frames) for k in job.clusters]

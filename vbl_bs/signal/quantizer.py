@@ -3,9 +3,11 @@
 It is uniform and mid-rise, with unbounded outer cells. Everything here works on real samples.
 """
 
+import math
+
 import numpy as np
 
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, as_real, user_power
 
 # The step of least mean square error for a unit Gaussian, at 1 to 16 bits.
 # fmt: off
@@ -14,6 +16,44 @@ GAUSSIAN_STEPS = (
     0.016499, 0.0087855, 0.0046498, 0.0024484, 0.0012836, 0.00067045, 0.00034906, 0.00018122,
 )
 # fmt: on
+_MARGIN = 50  # the noise over the rounding, for bits="auto": a loss of 0.09 dB at most
+_UNKNOWN_NOISE = 1e-7  # of the received power: less than any receiver has
+
+
+def bits_for(Y: Array, noise_var: Array | None) -> int | None:
+    """The fewest bits whose cells span each user's Y (K, ...) and round far below its noise.
+
+    None if 16 are too few. A noise above all that was received counts as that much.
+    """
+    power = user_power(Y)
+    noise = _UNKNOWN_NOISE * power if noise_var is None else np.minimum(noise_var, power)
+    step = np.sqrt(noise / _MARGIN * (6 if Y.dtype.kind == "c" else 12))
+    span = 2 * abs(as_real(Y)).reshape(len(Y), -1).max(axis=1)
+    if (span > step * (2 ** len(GAUSSIAN_STEPS) - 1)).any():
+        return None
+    return math.ceil(math.log2(np.max(span[step > 0] / step[step > 0], initial=1) + 1))
+
+
+def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
+    """The codes (K, n) of each user's real samples, and its step (K,) over their rms.
+
+    Cells that may ``clip`` have the least error. Otherwise they span the largest sample.
+    """
+    rms = np.sqrt(user_power(Y))
+    data = as_real(Y.reshape(len(Y), -1)) / np.where(rms > 0, rms, 1)[:, None]
+    deviation = math.sqrt(0.5 if Y.dtype.kind == "c" else 1)  # of a real part
+    if clips:
+        steps = deviation * fit_steps(data / deviation, bits)
+    else:
+        steps = 2 * abs(data).max(axis=1, keepdims=True, initial=deviation) / ((1 << bits) - 1)
+    return quantize(data, steps, bits), steps[:, 0]
+
+
+def rounding_error(Y: Array, bits: int) -> Array:
+    """(K,) the mean square of what ``digitise`` does to a sample of Y, clipping included."""
+    codes, steps = digitise(Y, bits)
+    output = levels(codes, (steps * np.sqrt(user_power(Y)))[:, None], bits)
+    return user_power(output.view(Y.dtype) - Y.reshape(len(Y), -1))
 
 
 def fit_steps(samples: Array, bits: int) -> Array:

@@ -66,7 +66,8 @@ def _look(
     sensing: Sensing, Y: Array, noise_var: Array, groups: Array, noise_known: bool, **settings: Any
 ) -> Answer:
     """The answer of dvbl-plus for all users, in their own order."""
-    job = job_for(Y, groups, noise_known, Settings.parse(algorithm="dvbl-plus", **settings))
+    given = noise_var if noise_known else None
+    job = job_for(Y, groups, given, Settings.parse(algorithm="dvbl-plus", **settings))
     answers, _ = solve(job, sensing, Y[None], noise_var[None])
     order = np.argsort(np.concatenate(job.clusters))
     return {name: np.concatenate([each[name] for each in answers])[order] for name in answers[0]}

@@ -35,7 +35,7 @@ class Pilots:
             limits.check_count("dictionary columns", np.atleast_1d(dictionary).shape[-1])
         basis = Basis.parse(settings.array, Q.shape[-2], dictionary)
         limits.check_memory(16 * 12 * Q.size, "Q", "use fewer sets of pilots")
-        Phi = basis.sensing_matrix(Q)
+        Phi = basis.sensing_matrix(_without_repeats(Q))
         is_real = Phi.dtype.kind != "c"
         gain = np.sqrt(user_power(Phi) * Phi.shape[-1])
         if not gain.all():
@@ -55,3 +55,9 @@ class Pilots:
             and np.array_equal(self.Q, Q)
             and np.array_equal(np.asarray(self.dictionary), np.asarray(settings.dictionary))
         )
+
+
+def _without_repeats(Q: Array) -> Array:
+    """Pilots that all users or all subbands share, written once however they were given."""
+    Q = Q[:1] if (Q[:1] == Q).all() else Q
+    return Q[:, :1] if (Q[:, :1] == Q).all() else Q

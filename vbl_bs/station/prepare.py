@@ -28,7 +28,7 @@ def prepare(
         )
     if last and (groups is None or settings.grouping == "random"):
         groups = last.groups.copy()
-    noise_known = noise_var is not None
+    given_noise = noise_var
     if noise_var is None or groups is None:
         from vbl_bs.station.blind import fill_in  # it imports much that few runs need
 
@@ -38,7 +38,7 @@ def prepare(
     if settings.grouping == "random" and last is None:
         groups = np.random.default_rng([settings.seed, index]).permutation(groups)
 
-    job = job_for(Y, groups, noise_known, settings, index)
+    job = job_for(Y, groups, given_noise, settings, index)
     kept = last.clusters if last else {}
     memory = Memory(groups, (*Y.shape[:3], pilots.sensing.rows), kept)
     return Request(index, job, pilots, Y, noise_var, groups, memory, shape)

@@ -15,6 +15,7 @@ from vbl_bs.estimators.host import Answer
 from vbl_bs.estimators.job import Job, members_of
 from vbl_bs.estimators.ledger import Tally
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.quantizer import bits_for, rounding_error
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.result import Estimate, Memory
 from vbl_bs.station.settings import Settings
@@ -23,7 +24,9 @@ from vbl_bs.wire.messages import Event, Usage
 _MISMATCH = 4.0  # the factor by which the data may differ from noise_var without a remark
 
 
-def job_for(Y: Array, groups: Array, noise_known: bool, settings: Settings, index: int = 0) -> Job:
+def job_for(
+    Y: Array, groups: Array, noise_var: Array | None, settings: Settings, index: int = 0
+) -> Job:
     """For frame number ``index``, with samples Y (K, S, M, T) and labels ``groups`` (K,)."""
     clusters = members_of(groups)
     limits.check_count("clusters", len(clusters))
@@ -34,10 +37,11 @@ def job_for(Y: Array, groups: Array, noise_known: bool, settings: Settings, inde
         clusters=clusters,
         shape=(Y.shape[1], Y.shape[2], Y.shape[3]),
         is_real=Y.dtype.kind != "c",
-        bits=settings.bits,
+        bits=bits_for(Y, noise_var) if settings.bits == "auto" else settings.bits,
+        clips=settings.bits != "auto",
         max_rounds=settings.options.max_rounds,
         centralized=settings.node.centralized,
-        noise_known=noise_known,
+        noise_known=noise_var is not None,
         graph=graph if settings.exchange else [[] for _ in clusters],
         link_loss=settings.link_loss,
         seed=(settings.seed, index) if settings.link_loss else (0, 0),
@@ -98,7 +102,9 @@ class Request:
             error_var[~estimated] = np.nan
         learned = self._gather(reply, "noise")
         noise_var = self.noise_var if learned is None else learned * scale**2
-        events = self._doubts(noise_var[estimated], estimated) + reply.events
+        events = self._doubts(noise_var[estimated], estimated)
+        events += self._bits_limit(self.noise_var if self.job.noise_known else noise_var, estimated)
+        events += reply.events
         return Estimate(
             H_hat=H_hat,
             error_var=error_var,
@@ -107,6 +113,7 @@ class Request:
             estimated=estimated,
             support=self._gather(reply, "support"),
             algorithm=self.job.algorithm,
+            bits=self.job.bits,
             **asdict(reply.tally),
             pilot_bytes=reply.pilot_bytes,
             events=[{"frame": self.index, **to_builtins(event)} for event in events],
@@ -133,6 +140,15 @@ class Request:
                     whole = np.zeros((len(self.Y), *answer[name].shape[1:]), answer[name].dtype)
                 whole[members] = answer[name]
         return whole
+
+    def _bits_limit(self, noise_var: Array, users: Array) -> list[Event]:
+        """A remark if a given number of bits adds 1 dB or more to a user's noise."""
+        if not (self.job.bits and self.job.clips):
+            return []
+        if not (4 * rounding_error(self.Y, self.job.bits) > noise_var)[users].any():
+            return []
+        detail = f"the rounding of bits={self.job.bits} limits the accuracy: bits=auto avoids that"
+        return [Event("bits-limit", detail)]
 
     def _doubts(self, learned: Array, users: Array) -> list[Event]:
         """A remark if the data contradict the given noise level."""

@@ -36,6 +36,7 @@ class Estimate:
     rounds: Any  # int
     converged: Any  # bool: False if the round limit ended it
     algorithm: str
+    bits: int | None = None  # of a real sample; None if unquantized. The most, for several frames
     message_bytes: int = 0  # round messages, PUs to CCU
     broadcast_bytes: int = 0  # round messages, CCU to PUs
     observation_bytes: int = 0  # quantized observations, CCU to PUs
@@ -56,6 +57,7 @@ def stack(frames: Sequence[Estimate]) -> Estimate:
         rounds=np.array([frame.rounds for frame in frames]),
         converged=np.array([frame.converged for frame in frames]),
         algorithm=last.algorithm,
+        bits=max((frame.bits for frame in frames), key=lambda bits: bits or np.inf),
         events=[event for frame in frames for event in frame.events],
         pus=total_usage(usage for frame in frames for usage in frame.pus),
         trace=last.trace,

@@ -24,7 +24,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     """docs/api.md describes each field. Any other keyword is one of the algorithm's options."""
 
     algorithm: str = registry.DEFAULT
-    bits: Bits | None = 7
+    bits: Bits | Literal["auto"] | None = "auto"
     array: str = "ula"
     dictionary: Any = None  # (N, G), in place of the array's DFT
     learn_noise: bool = False  # even where it is given
@@ -72,8 +72,8 @@ class Settings(Struct, frozen=True, kw_only=True):
         values["faults"] = [
             parse_fault(f) for f in ([faults] if isinstance(faults, str) else faults)
         ]
-        if str(values.get("bits", "")).lower() == "none":  # TOML has no null
-            values["bits"] = None
+        if isinstance(bits := values.get("bits"), str):
+            values["bits"] = _parse_bits(bits)
         settings = validated(values, cls)
         if settings.track and not node.tracks:
             raise InputError(
@@ -96,6 +96,13 @@ class Settings(Struct, frozen=True, kw_only=True):
             "track": bool(self.track),
             "faults": [asdict(fault) for fault in self.faults],
         }
+
+
+def _parse_bits(text: str) -> int | str | None:
+    word = text.strip().lower()
+    if word not in ("auto", "none") and not word.isdecimal():
+        raise InputError(f"bad setting bits = {text!r}: use auto, 1 to 16, or none")
+    return int(word) if word.isdecimal() else None if word == "none" else word  # TOML has no null
 
 
 def parse_fault(text: str) -> Fault:
