@@ -26,7 +26,6 @@ log = logging.getLogger("vbl_bs.ccu")
 
 WINDOW = 3  # jobs on the PUs at once: one computes while another's messages travel
 GATHER = 3.0  # seconds from the first join, after which work starts without the others
-SLOWEST_FLOPS = 1e9  # a PU slower than this for longer than the patience is stuck
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Setup:
     """How a CCU is set up."""
 
     pus: int = 1  # to wait for before the first job, so that it is spread over all
-    patience: float = 10.0  # seconds for a round, beyond its work; and for a PU, if none is left
+    patience: float = 10.0  # seconds for a sign of progress, and for a PU if none is left
     queue: int = 32  # jobs held, running or waiting
     on_stuck: Callable[[int], None] | None = None  # called with the process id of a stuck PU
 
@@ -82,6 +81,10 @@ class Broker:
         match role, message:
             case "pu", m.Report() | m.Progress() | m.Finish() | m.Raised() as about_seat:
                 self._hear(peer, about_seat)
+            case "pu", m.Alive():
+                if member := self.members.get(peer):
+                    member.heard = now
+                return
             case "pu", m.Join() as join:
                 self._join(peer, join)
             case "client", m.Submit() as submit:
@@ -97,10 +100,8 @@ class Broker:
         self._now = now
         self.outbox += [(client, m.Working()) for client in {run.client for run in self.runs}]
         for member in list(self.members.values()):
-            flops = sum(seat.run.flops(seat) for seat in self._owed(member))
-            allowed = self.setup.patience + flops / SLOWEST_FLOPS
-            if flops and now - member.heard > allowed:
-                self._expel(member, "pu-stuck", f"finished no round in {allowed:.1f} s")
+            if now - member.heard > self.setup.patience + 2 * m.PULSE and self._owed(member):
+                self._expel(member, "pu-stuck", f"made no progress in {self.setup.patience:g} s")
                 if self.setup.on_stuck:
                     self.setup.on_stuck(member.pid)
         self._settle()

@@ -9,7 +9,7 @@ from vbl_bs.wire.recent import Recent
 
 @dataclass(eq=False)
 class Member:
-    """One link of one PU. A PU that rejoins is a new member, so its old messages are stale."""
+    """One connection of one PU. One that rejoins is a new member, whose old messages are stale."""
 
     id: bytes
     number: int

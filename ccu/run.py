@@ -72,11 +72,6 @@ class Run:
     def users(self, clusters: list[int]) -> int:
         return self.job.frames * sum(len(self.job.clusters[cluster]) for cluster in clusters)
 
-    def flops(self, seat: Seat) -> float:
-        """A generous count for one round: a T x T solve against all pilots, for each user."""
-        subbands, antennas, pilots = self.job.shape
-        return seat.users * len(self._pilots) * (pilots + subbands * antennas)
-
     def note(self, kind: str, detail: str, member: Member) -> None:
         number = len(self.log) + bool(self.ledger.running)
         self.events.append(Event(kind, detail, number, member.number, member.pid))

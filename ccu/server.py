@@ -40,6 +40,7 @@ class Server:
     def __init__(
         self, address: Address, keys: Keys, setup: Setup, listener: int | None = None
     ) -> None:
+        self._now = 0.0
         self._context = zmq.Context()
         self._authenticator = ThreadAuthenticator(self._context)
         self._authenticator.start()
@@ -65,7 +66,7 @@ class Server:
                 f"cannot listen on {address} and the next two ports ({error}): choose another"
             ) from None
         self.address = address._replace(port=control)
-        self.broker = Broker(setup, m.Welcome(os.getpid(), down, up, {}))
+        self.broker = Broker(setup, m.Welcome(os.getpid(), down - control, up - control, {}))
         log.info("listening", extra={"fields": {"address": str(self.address), "pid": os.getpid()}})
 
     def serve(self) -> None:
@@ -74,16 +75,19 @@ class Server:
         poller = zmq.Poller()
         for socket in readers:
             poller.register(socket, zmq.POLLIN)
-        next_tick = 0.0
+        next_tick, last = 0.0, time.monotonic()
         while True:
             for socket, _ in poller.poll(int(1000 * TICK)):
                 try:
                     readers[socket]()
                 except BadMessage as error:
                     self.broker.drop(str(error))
-            if (now := time.monotonic()) >= next_tick:
-                self.broker.tick(now)
-                next_tick = now + TICK
+            # While the CCU itself is busy it hears nobody, so that time counts against nobody.
+            earlier, last = last, time.monotonic()
+            self._now += min(last - earlier, 2 * TICK)
+            if self._now >= next_tick:
+                self.broker.tick(self._now)
+                next_tick = self._now + TICK
             self._flush()
 
     def close(self) -> None:
@@ -92,7 +96,7 @@ class Server:
 
     def _report(self) -> None:
         peer, *chunks = self._up.recv_multipart()
-        self.broker.receive(peer, "pu", sockets.assemble(chunks), time.monotonic())
+        self.broker.receive(peer, "pu", sockets.assemble(chunks), self._now)
 
     def _topic(self) -> None:
         event = self._down.recv_multipart()[0]
@@ -101,13 +105,13 @@ class Server:
         if event[0]:
             self.broker.subscribed(event[1:])
         else:
-            self.broker.unsubscribed(event[1:], time.monotonic())
+            self.broker.unsubscribed(event[1:], self._now)
 
     def _request(self) -> None:
         peer, *frames = self._control.recv_multipart(copy=False)
         role = self._roles[str(frames[0].get("User-Id"))]
         message = sockets.assemble([frame.bytes for frame in frames])
-        self.broker.receive(peer.bytes, role, message, time.monotonic())
+        self.broker.receive(peer.bytes, role, message, self._now)
 
     def _flush(self) -> None:
         last, data = None, b""

@@ -1,4 +1,4 @@
-"""A PU's life: join the CCU, work, and join afresh whenever the link breaks or it is fenced."""
+"""A PU's life: join the CCU, work, and join afresh whenever it is cut off or fenced."""
 
 import logging
 import os
@@ -8,13 +8,14 @@ from typing import NoReturn
 
 import zmq
 
+from pu.pulse import Pulse
 from pu.worker import Worker
 from vbl_bs.estimators import registry
 from vbl_bs.wire import messages as m
 from vbl_bs.wire import sockets
 from vbl_bs.wire.codec import encode
+from vbl_bs.wire.connection import Connection, ConnectionLost
 from vbl_bs.wire.keys import Keys
-from vbl_bs.wire.link import Link, LinkLost
 from vbl_bs.wire.sockets import Address, Socket
 
 log = logging.getLogger("vbl_bs.pu")
@@ -31,32 +32,37 @@ def serve(
     while True:
         started = time.monotonic()
         try:
-            with closing(Link(address, keys)) as link:
-                _work(link, _join(link, join), Worker(allow_faults))
-        except LinkLost as error:
+            with closing(Connection(address, keys)) as connection:
+                _work(connection, _join(connection, join), Worker(allow_faults))
+        except ConnectionLost as error:
             log.info("reconnecting", extra={"fields": {"address": str(address), "why": str(error)}})
         time.sleep(max(0, started + RETRY_INTERVAL - time.monotonic()))
 
 
-def _join(link: Link, join: m.Join) -> Socket:
+def _join(connection: Connection, join: m.Join) -> Socket:
     """Join once both subscriptions have arrived: pub/sub loses whatever comes before them."""
-    link.send(m.Hello())
-    if not isinstance(welcome := link.receive(JOIN_TIMEOUT), m.Welcome):
-        raise LinkLost("no CCU answered")
-    up = link.connect(zmq.XPUB, welcome.up_port)
-    link.connect(zmq.SUB, welcome.down_port).subscribe(link.id)
-    if {type(link.receive(JOIN_TIMEOUT)) for _ in range(2)} != {bytes, m.Subscribed}:
-        raise LinkLost("the two ports after the CCU's own did not answer")
-    link.send(join)
-    log.info("joined", extra={"fields": {"address": str(link.address), "pid": join.pid}})
+    connection.send(m.Hello())
+    if not isinstance(welcome := connection.receive(JOIN_TIMEOUT), m.Welcome):
+        raise ConnectionLost("no CCU answered")
+    port = connection.address.port
+    up = connection.connect(zmq.XPUB, port + welcome.up_offset)
+    connection.connect(zmq.SUB, port + welcome.down_offset).subscribe(connection.id)
+    if {type(connection.receive(JOIN_TIMEOUT)) for _ in range(2)} != {bytes, m.Subscribed}:
+        raise ConnectionLost("the two ports after the CCU's own did not answer")
+    connection.send(join)
+    log.info("joined", extra={"fields": {"address": str(connection.address), "pid": join.pid}})
     return up
 
 
-def _work(link: Link, up: Socket, worker: Worker) -> None:
-    while not isinstance(message := link.receive(), m.Fence):
-        for reply in worker.handle(message) if isinstance(message, m.Message) else ():
-            if isinstance(reply, m.Report | m.Progress):
-                sockets.send(up, link.id, encode(reply))
-            else:
-                link.send(reply)
+def _work(connection: Connection, up: Socket, worker: Worker) -> None:
+    def publish(message: m.Message) -> None:
+        sockets.send(up, connection.id, encode(message))
+
+    with closing(Pulse(lambda: publish(m.Alive()))) as pulse:
+        while not isinstance(message := connection.receive(m.PULSE), m.Fence):
+            if not isinstance(message, m.Message):  # on a slow link, one may be on its way for long
+                publish(m.Alive())
+                continue
+            for reply in pulse.during(worker.handle(message)):
+                (publish if isinstance(reply, m.Report | m.Progress) else connection.send)(reply)
     log.info("fenced", extra={"fields": {"reason": message.reason}})

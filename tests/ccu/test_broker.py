@@ -208,10 +208,12 @@ def test_a_slow_pu_stays_and_a_stuck_one_is_fenced():
     assert not network.results[0].events
     network.wait(1000)  # idle
     network.say(CLIENT, submission(1)[0])
-    network.wait(9)
+    for _ in range(100):  # one long round
+        network.say(b"pu0", m.Alive())
+        network.wait(9)
     assert network.broker.members
     network.wait(2)
-    assert network.sent[-1] == (b"pu0", m.Fence("finished no round in 10.0 s"))
+    assert network.sent[-1] == (b"pu0", m.Fence("made no progress in 10 s"))
     network.wait(11)
     assert network.results[1].status == "no-pus"
 

@@ -1,6 +1,7 @@
 """A station made of ``vbl-bs ccu`` and ``vbl-bs pu``, on loopback."""
 
 import os
+import shutil
 import signal
 import socket
 import stat
@@ -22,7 +23,7 @@ from vbl_bs.cli import main
 from vbl_bs.wire import keys, sockets
 from vbl_bs.wire import messages as m
 from vbl_bs.wire.codec import encode
-from vbl_bs.wire.link import Link, LinkLost
+from vbl_bs.wire.connection import Connection, ConnectionLost
 from vbl_bs.wire.sockets import Address
 
 (FRAME,) = small_frames()
@@ -54,9 +55,11 @@ def assert_works(standing):
 
 
 def welcome(standing):
-    with closing(Link(Address.parse(standing.address), keys.load(standing.folder, "pu"))) as link:
-        link.send(m.Hello())
-        return link.receive(30)
+    with closing(
+        Connection(Address.parse(standing.address), keys.load(standing.folder, "pu"))
+    ) as connection:
+        connection.send(m.Hello())
+        return connection.receive(30)
 
 
 def test_keys_are_private_and_never_overwritten(standing):
@@ -105,15 +108,15 @@ def stranger(standing, role):
     return replace(own, public=own.public | {"ccu": keys.load(standing.folder, role).public["ccu"]})
 
 
-PORTS = ["control", "down_port", "up_port"]
+PORTS = ["control", "down_offset", "up_offset"]
 OUTSIDERS = [*product(PORTS, ["stranger", "no key"]), *product(PORTS[1:], ["client"])]
 
 
 @pytest.mark.parametrize(("port", "holder"), OUTSIDERS)
 def test_a_socket_without_the_right_key_gets_nothing(standing, port, holder):
     address = Address.parse(standing.address)
-    address = address._replace(port=getattr(welcome(standing), port, address.port))
-    kind = {"control": zmq.DEALER, "down_port": zmq.SUB, "up_port": zmq.XPUB}[port]
+    address = address._replace(port=address.port + getattr(welcome(standing), port, 0))
+    kind = {"control": zmq.DEALER, "down_offset": zmq.SUB, "up_offset": zmq.XPUB}[port]
     held = keys.load(standing.folder, "client") if holder == "client" else stranger(standing, "pu")
     with zmq.Context() as context:
         plain = holder == "no key"
@@ -139,6 +142,12 @@ def test_the_commands_say_that_a_key_is_refused(standing, tmp_path):
         assert "refused this" in run.stderr
 
 
+def test_another_roles_key_is_named(standing, tmp_path):
+    shutil.copytree(standing.folder / "pu", tmp_path / "client")
+    with pytest.raises(vbl_bs.InputError, match=r"key\.json is the pu key: put the client key"):
+        vbl_bs.BaseStation(connect=standing.address, keys=tmp_path)
+
+
 def test_a_server_without_an_authenticator_lets_nobody_in():
     made = keys.generate()
     with (
@@ -146,10 +155,10 @@ def test_a_server_without_an_authenticator_lets_nobody_in():
         sockets.server_socket(context, zmq.ROUTER, made["ccu"], "control") as server,
     ):
         port = server.bind_to_random_port("tcp://127.0.0.1")
-        with closing(Link(Address("127.0.0.1", port), made["client"])) as link:
-            link.send(m.Hello())
-            with pytest.raises(LinkLost):
-                link.receive(30)
+        with closing(Connection(Address("127.0.0.1", port), made["client"])) as connection:
+            connection.send(m.Hello())
+            with pytest.raises(ConnectionLost):
+                connection.receive(30)
         assert not server.poll(0)
 
 

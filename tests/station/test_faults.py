@@ -138,9 +138,20 @@ def test_a_slow_pu_is_not_declared_dead(start):
     assert found.events == []
 
 
-@pytest.mark.parametrize(("ailment", "kind"), [("spin", "pu-stuck"), ("raise", "pu-error")])
-def test_a_stuck_or_raising_pu_costs_nothing(start, ailment, kind):
-    station = start(patience=3)
+def test_a_plug_ins_round_may_take_far_longer_than_the_patience(start):
+    found = start(pus=1, patience=0.5).estimate(*inputs(FRAME), algorithm="laborious")
+    assert found.events == []
+
+
+def test_a_built_in_round_may_take_far_longer_than_the_patience(start):
+    frame = vbl_bs.Scenario(antennas=1024, pilots=512, users=160).frame()
+    found = start(pus=1, patience=0.2).estimate(*inputs(frame), algorithm="sbl", max_rounds=1)
+    assert found.events == []
+
+
+@pytest.mark.parametrize("ailment", ["spin", "loop", "sleep", "raise"])
+def test_a_stuck_or_raising_pu_costs_nothing(start, ailment):
+    station, kind = start(patience=1), "pu-error" if ailment == "raise" else "pu-stuck"
     victim = station.pu_pids[2]
     found = station.estimate(*inputs(FRAME), algorithm="fragile", ailment=ailment, only_on=victim)
     assert kinds(found)[:2] == [kind, "replay"]

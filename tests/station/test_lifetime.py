@@ -47,6 +47,50 @@ def test_a_signal_to_the_command_leaves_nothing_behind(sent):
         command.kill()
 
 
+FORKING = """
+import os, sys, vbl_bs
+station = vbl_bs.BaseStation(pus=1)
+pids = station.ccu_pid, *station.pu_pids
+if os.fork():
+    print(*pids, flush=True)
+sys.stdin.read()
+os._exit(0)
+"""
+
+
+def test_a_station_ends_with_its_owner_though_a_fork_lives_on():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", FORKING], **pipes) as owner:
+        pids = list(map(int, owner.stdout.readline().split()))
+        owner.kill()
+        assert len(pids) == 2
+        eventually(lambda: gone(*pids), 20)
+
+
+WITHOUT_POSIX = """
+import os, signal, sys
+import psutil  # first, as it has a backend of its own for each system
+for name in "fork sysconf killpg getpgid getppid waitid register_at_fork".split():
+    delattr(os, name)
+del signal.SIGKILL, signal.SIGSTOP, signal.pthread_sigmask
+sys.modules["fcntl"] = sys.modules["resource"] = None
+import vbl_bs
+frame = vbl_bs.Scenario().frame()
+assert vbl_bs.nmse_db(vbl_bs.estimate(frame.R, frame.Q).H_hat, frame.H) < -15
+assert len(list(vbl_bs.stream([frame] * 2, track=True))) == 2
+try:
+    vbl_bs.BaseStation()
+except vbl_bs.InputError as error:
+    print(error)
+"""
+
+
+def test_without_posix_estimates_run_in_process_and_a_local_station_is_one_line():
+    said = subprocess.check_output([sys.executable, "-c", WITHOUT_POSIX], text=True)
+    assert said.count("\n") == 1
+    assert "--pus 0" in said
+
+
 def test_a_killed_supervisor_takes_its_processes_with_it_and_the_caller_is_told():
     with vbl_bs.BaseStation(pus=2) as station:
         pids = [station.ccu_pid, *station.pu_pids]

@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 from contextlib import suppress
 
 import vbl_bs
@@ -51,5 +52,21 @@ class Fragile(Dvbl):
                 os.kill(os.getpid(), signal.SIGKILL)
             if self.options.ailment == "spin":
                 re.match("(a+)+b", "a" * 80)  # never ends, and holds the GIL
+            if self.options.ailment == "sleep":
+                time.sleep(1e6)
+            while self.options.ailment == "loop":
+                super().step()
             raise ArithmeticError("on cue")
+        return super().step()
+
+
+@vbl_bs.register("laborious")
+class Laborious(Dvbl):
+    """Its first round takes two seconds, in short ``while`` loops that do end."""
+
+    def step(self):
+        for _ in range(0 if self.rounds else 20):
+            end = time.monotonic() + 0.1
+            while time.monotonic() < end:
+                pass
         return super().step()

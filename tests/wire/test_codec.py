@@ -31,6 +31,7 @@ EXAMPLES = [
     m.Report(3, 1, [b"a", None], [True]),
     m.Bundle([3], ROUND),
     m.Progress(3),
+    m.Alive(),
     m.Finish(3, [{"X": b"x"}], 0.5),
     m.Raised(3, "no"),
     m.Result(0, "done", "", [{}], [Tally(1)], [1], [m.Event("a", "b")], [m.Usage(0, 1, [1])]),
@@ -94,7 +95,7 @@ def test_a_field_of_any_type_raises_nothing_else(message, place, value):
         ([msgpack.packb([m.VERSION, ["os.system", "true"]])], "malformed"),
         ([msgpack.packb([m.VERSION + 1, ["Hello"]])], "wrong-version"),
         ([bytes(CHUNK + 1)], "oversized"),
-        ([b"x"] * 2000, "oversized"),
+        ([b"x"] * 70_000, "oversized"),
     ],
 )
 def test_a_bad_message_names_its_kind(chunks, why):

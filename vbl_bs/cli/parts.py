@@ -62,7 +62,7 @@ def keygen(folder: Path, keep: bool) -> None:
     type=click.FloatRange(0, min_open=True),
     default=10.0,
     show_default=True,
-    help="Seconds to wait for a round beyond what its work needs, and for a PU if none is left.",
+    help="Seconds to wait for a PU that makes no progress, and for a PU if none is left.",
 )
 def ccu(bind: str, keys: Path, pus: int, queue: int, patience: float) -> None:
     """Run the CCU of a standing station. It logs JSON lines to standard error."""

@@ -42,8 +42,8 @@ class BaseStation(Driver):
         connect: the HOST:PORT of a standing station to use, in place of starting one.
         keys: the folder that ``vbl-bs keygen`` made for that station.
         replace: whether to start a new PU when one dies.
-        patience: seconds to wait for a silent PU beyond what its work needs, for a PU when
-            none is left, and for the CCU to come back.
+        patience: seconds to wait for a PU that makes no progress, for a PU when none is
+            left, and for the CCU to come back.
     """
 
     def __init__(

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import StationError
 from vbl_bs.wire import messages as m
+from vbl_bs.wire.connection import Connection, ConnectionLost
 from vbl_bs.wire.keys import Keys
-from vbl_bs.wire.link import Link, LinkLost
 from vbl_bs.wire.recent import Recent
 from vbl_bs.wire.sockets import Address
 
@@ -35,7 +35,7 @@ class Client:
         self, address: Address, keys: Keys, patience: float, watch: Callable[[], None]
     ) -> None:
         self._address, self._keys, self._patience, self._watch = address, keys, patience, watch
-        self._link: Link | None = None
+        self._connection: Connection | None = None
         self._pilots: Recent[bool] = Recent()
         self._tickets = count()
         self._open: dict[int, _Open] = {}
@@ -44,13 +44,13 @@ class Client:
         """The station's members, once they number ``pus`` or ``within`` seconds have passed."""
         deadline = time.monotonic() + within + self._patience
         while time.monotonic() < deadline:
-            self._link = self._link or Link(self._address, self._keys)
-            self._link.send(m.Hello(pus, within))
+            self._connection = self._connection or Connection(self._address, self._keys)
+            self._connection.send(m.Hello(pus, within))
             try:
                 while time.monotonic() < deadline:
                     if isinstance(message := self._receive(), m.Welcome):
                         return message
-            except LinkLost:
+            except ConnectionLost:
                 self.close()
                 time.sleep(PAUSE)
         self.close()
@@ -61,7 +61,7 @@ class Client:
 
     def submit(self, submit: m.Submit) -> int:
         """Send a job. Returns the ticket with which to ``collect`` it."""
-        if self._link is None:
+        if self._connection is None:
             self.greet()
         ticket = next(self._tickets)
         self._open[ticket] = _Open(replace(submit, ticket=ticket))
@@ -75,26 +75,26 @@ class Client:
             try:
                 if isinstance(message := self._receive(), m.Result):
                     self._file(message)
-            except LinkLost:
+            except ConnectionLost:
                 self._resume()
         del self._open[ticket]
         return replace(job.result, events=job.outages + job.result.events)
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
-        self._link, self._pilots = None, Recent()
+        if self._connection:
+            self._connection.close()
+        self._connection, self._pilots = None, Recent()
 
     def _receive(self) -> object:
-        assert self._link
-        if (message := self._link.receive(WATCH)) is None:
+        assert self._connection
+        if (message := self._connection.receive(WATCH)) is None:
             self._watch()
         return message
 
     def _send(self, submit: m.Submit) -> None:
-        assert self._link
+        assert self._connection
         known = self._pilots.use(submit.digest, True)
-        self._link.send(replace(submit, pilots=None) if known else submit)
+        self._connection.send(replace(submit, pilots=None) if known else submit)
 
     def _file(self, result: m.Result) -> None:
         if (job := self._open.get(result.ticket)) is None:

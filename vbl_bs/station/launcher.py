@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from vbl_bs.errors import StationError
+from vbl_bs.errors import InputError, StationError
 from vbl_bs.wire.keys import Keys, generate
 
 _ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
@@ -20,6 +20,7 @@ _ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREAD
 class Plan(msgspec.Struct):
     """What the supervisor is told. It goes through a pipe, so the keys touch no disk."""
 
+    owner: int
     pus: int
     patience: float
     replace: bool
@@ -36,6 +37,11 @@ class Launcher:
     """A supervisor process with a CCU and ``pus`` PUs, on loopback with throwaway keys."""
 
     def __init__(self, pus: int, patience: float, replace: bool, plugins: list[str]) -> None:
+        if not hasattr(os, "fork"):
+            raise InputError(
+                "a local station needs Linux or macOS: estimate in this process (--pus 0, "
+                "vbl_bs.estimate), or connect to a standing station"
+            )
         self._owner = os.getpid()
         keys = generate()
         self.keys = keys["client"]
@@ -47,7 +53,9 @@ class Launcher:
             self.stop = weakref.finalize(self, _stop, self._process, self._owner)
             where = self.host, self.port, listener.fileno()
         path = [str(Path(entry).resolve()) for entry in sys.path]
-        plan = Plan(pus, patience, replace, *where, keys["ccu"], keys["pu"], plugins, path)
+        plan = Plan(
+            os.getpid(), pus, patience, replace, *where, keys["ccu"], keys["pu"], plugins, path
+        )
         assert self._process.stdin
         self._process.stdin.write(msgspec.json.encode(plan) + b"\n")
         self._process.stdin.flush()

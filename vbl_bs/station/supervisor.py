@@ -1,7 +1,7 @@
 """The parent of a local station's processes: ``python -m vbl_bs.station.supervisor``.
 
 It imports the libraries once and then forks, so a process starts, or is replaced, in
-milliseconds. Its plan comes on standard input, and when that closes it ends them all.
+milliseconds. Its plan comes on standard input, and it ends them all when its owner ends.
 """
 
 import ctypes
@@ -50,6 +50,8 @@ def _supervise(plan: Plan) -> None:
     children = {_start(role): (role, time.monotonic()) for role in roles}
     owner, blocked = sys.stdin.fileno(), set[BaseProcess]()
     while owner not in (ended := wait([owner, *(c.sentinel for c in children)], FROZEN)):
+        if os.getppid() != plan.owner:  # a fork of the owner may still hold the pipe open
+            break
         for child in [child for child in children if child.sentinel in ended]:
             role, born = children.pop(child)
             child.join()

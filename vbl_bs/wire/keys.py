@@ -52,9 +52,14 @@ def save(folder: Path) -> None:
 def load(folder: Path, role: str) -> Keys:
     path = path_of(folder, role)
     try:
-        return msgspec.json.decode(path.read_bytes(), type=Keys)
+        keys = msgspec.json.decode(path.read_bytes(), type=Keys)
     except (OSError, msgspec.DecodeError) as error:
         cause = error.strerror if isinstance(error, OSError) else error
         raise InputError(
             f"cannot read the key in {path} ({cause}): give the folder that `vbl-bs keygen` made"
         ) from None
+    if keys.role != role:
+        raise InputError(
+            f"{path} is the {keys.role} key: put the {role} key from `vbl-bs keygen` there"
+        )
+    return keys

@@ -8,11 +8,13 @@ from vbl_bs.estimators.job import Index, Job
 from vbl_bs.estimators.ledger import Round, Tally
 from vbl_bs.limits import LIMITS
 
-VERSION = 1
+VERSION = 2
+PULSE = 0.25  # seconds between a PU's signs of life
 
 Policy = Literal["replay", "merge", "drop"]
 Status = Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-pilots"]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Offset = Annotated[int, Meta(gt=-65535, lt=65535)]
 PuNumber = Annotated[int, Meta(ge=0, lt=LIMITS["PUs"])]
 PackedAnswer = dict[str, bytes]  # each array of an Answer, packed
 
@@ -63,8 +65,8 @@ class Welcome(Message):
     """CCU to PU or client."""
 
     pid: int
-    down_port: Annotated[int, Meta(ge=1, le=65535)]
-    up_port: Annotated[int, Meta(ge=1, le=65535)]
+    down_offset: Offset  # from the port that the peer dialled, which may be a forwarded one
+    up_offset: Offset
     pu_pids: dict[str, int]  # by PU number
 
 
@@ -141,6 +143,10 @@ class Progress(Message):
 
     seat: int
     seconds: Seconds = 0.0
+
+
+class Alive(Message):
+    """PU to CCU, published: it is making progress on a long round, or waiting for a message."""
 
 
 class Finish(Message):

@@ -15,7 +15,8 @@ from vbl_bs.wire.messages import Message
 
 DEFAULT_PORT = 5750
 MAX_MESSAGE = 1 << 30
-CHUNK = 1 << 20  # a larger message goes in parts, so that heartbeats can pass between them
+# libzmq takes only a whole part as a sign of life, so one must cross a slow link in time.
+CHUNK = 1 << 14
 ID_LENGTH = 16  # of a peer's id, which is also its topic: none is a prefix of another
 
 Socket: TypeAlias = "zmq.Socket[bytes]"
@@ -30,7 +31,7 @@ _OPTIONS = {
     # queue with heartbeats aborts libzmq.
     zmq.SNDHWM: 0,
     zmq.RCVHWM: 0,
-    zmq.MAXMSGSIZE: 64 * CHUNK,
+    zmq.MAXMSGSIZE: 1 << 26,
     zmq.LINGER: 0,
 }
 

@@ -12,18 +12,18 @@ from vbl_bs.wire.keys import Keys
 from vbl_bs.wire.messages import Message
 from vbl_bs.wire.sockets import Address, Socket
 
-log = logging.getLogger("vbl_bs.link")
+log = logging.getLogger("vbl_bs.connection")
 
 
-class LinkLost(Exception):
+class ConnectionLost(Exception):
     """A connection broke, and messages may have gone with it."""
 
 
-class Link:
+class Connection:
     """Sockets under one random id, which live and die together.
 
     TCP loses a message only when its connection breaks. So nothing is ever patched up or sent
-    again within a link: at the first break, its owner drops it and makes a new one.
+    again within a connection: at the first break, its owner drops it and makes a new one.
     """
 
     def __init__(self, address: Address, keys: Keys) -> None:
@@ -81,7 +81,7 @@ class Link:
                 "use the keys that were made with the CCU's"
             )
         if self._answered:
-            return LinkLost("the connection broke")
-        return LinkLost(
+            return ConnectionLost("the connection broke")
+        return ConnectionLost(
             "the CCU hung up without a word: check that these keys were made with its own"
         )
