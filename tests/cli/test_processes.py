@@ -20,12 +20,58 @@ TRAPS = Path(__file__).parents[1] / "support" / "traps.py"
 
 def test_help_loads_no_numerical_library():
     script = (
-        "import sys; from vbl_bs.cli import main, _COMMANDS\n"
+        "import sys; from vbl_bs.cli import main\n"
+        "from vbl_bs.cli.commands import _COMMANDS\n"
         "assert not any(main([*name.split(), '--help']) for name in ['', *_COMMANDS])\n"
         "assert not sys.modules.keys() & {'numpy', 'scipy', 'zmq', 'matplotlib', 'h5py'}"
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("module", ["click", "datetime", "msgspec"])
+def test_ctrl_c_while_a_library_loads_leaves_no_traceback(module):
+    script = (
+        "import signal, sys\n"
+        f"press = lambda e, a: e == 'import' and a[0] == {module!r} and signal.raise_signal(2)\n"
+        "sys.addaudithook(press)\n"
+        "from vbl_bs.cli import main; sys.exit(main(['run']))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (1, "vbl-bs: stopped by SIGINT\n")
+
+
+def test_the_draft_of_a_killed_writer_is_removed_and_a_live_ones_is_not(cli):
+    script = (
+        "from pathlib import Path; from vbl_bs.files.paths import atomic\n"
+        "with atomic(Path('a.npz')) as draft: draft.touch(); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as writer:
+        writer.stdout.readline()
+        cli.text("run small.toml -o out.npz")
+        assert list(Path().glob(".*.part.npz"))
+        writer.kill()
+    cli.text("run small.toml -o out.npz")
+    assert sorted(path.name for path in Path().iterdir()) == ["out.npz", "small.toml"]
+
+
+def test_patience_reaches_the_station(cli, monkeypatch):
+    seen, start = [], vbl_bs.BaseStation.__init__
+    monkeypatch.setattr(
+        vbl_bs.BaseStation, "__init__", lambda *a, **k: seen.append(k["patience"]) or start(*a, **k)
+    )
+    Path("slow.toml").write_text(Path("small.toml").read_text() + "[station]\npatience = 40")
+    cli.text("run slow.toml --pus 1")
+    cli.text("run slow.toml --pus 1 --patience 90")
+    assert seen == [40, 90]
+
+
+def test_many_lost_users_are_counted(cli):
+    line = "run small.toml --frames 1 --set users=400 --set max_rounds=4 --algorithm dvbl --pus 2"
+    text = cli.text(f"{line} --fault kill:1@2 --policy drop")
+    assert "200 of 400 channels not estimated" in text
+    assert "and 190 more" in text
 
 
 def test_five_processes_survive_two_faults_with_the_same_answer(cli):

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -12,6 +13,7 @@ from matplotlib.image import imread
 import vbl_bs
 from tests.support.common import inputs, small_frames
 from tests.support.saving import observations
+from vbl_bs.files.archive import Archive
 from vbl_bs.files.paths import CONFIGS
 from vbl_bs.signal.algebra import complex_normal
 
@@ -44,6 +46,29 @@ def test_a_result_carries_its_version_settings_and_seed(cli):
 def test_every_shipped_config_runs_by_name(cli, config):
     part = " --select user=:2 --set subbands=8" * config.stem.startswith("nr")
     assert cli.json(f"run {config.stem} --frames 1{part}")["nmse_db"] < 0
+
+
+def test_the_summary_says_which_bits_were_used_and_when_they_limit_the_accuracy(cli):
+    line = "run small.toml --algorithm sbl --set snr_db=40"
+    chosen, text = cli.json(line)["bits"], cli.text(line)
+    assert f"{chosen} bits (auto)" in text
+    assert "bits-limit" not in text
+    assert cli.text(f"{line} --bits 4").count("bits-limit") == 1
+
+
+@pytest.mark.parametrize("output", ["out.npz", "out.mat", "out.mat --mat73", "out.h5"])
+def test_the_trace_is_written(cli, output):
+    cli.text(f"run small.toml --algorithm dvbl --set trace=true -o {output}")
+    *_, last = vbl_bs.stream(small_frames(2), algorithm="dvbl", trace=True)
+    stored = Archive(output.split()[0], {})
+    assert last.trace
+    for name, value in last.trace.items():
+        np.testing.assert_array_equal(stored.load(f"trace_{name}"), value)
+
+
+def test_a_small_full_disk_is_told_in_its_own_units(cli, monkeypatch):
+    monkeypatch.setattr("vbl_bs.files.results.disk_usage", lambda _: SimpleNamespace(free=20_000))
+    assert "151.6 kB, and its disk has 20.0 kB" in cli.refusal("run small.toml -o out.npz")
 
 
 def test_the_3gpp_sample_runs_from_anywhere(cli):

@@ -82,7 +82,7 @@ _option, _path = click.option, click.Path(path_type=Path)
 # Unless a command takes it by name, each option sets the config key that it is named after.
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
-    _option("--bits", metavar="Q|none", help="Bits of a real sample, 1 to 16.  [default: 7]"),
+    _option("--bits", metavar="Q", help="Of a real sample: 1 to 16, none or auto.  [default: auto]"),
     _option("--array", metavar="ARRAY", help="ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none."),
     _option("--dictionary", metavar="FILE", help="Your own basis (N, G), in place of the DFT."),
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
@@ -102,6 +102,7 @@ station_options = options(
     _option("--pus", type=int, metavar="L", help="PU processes; 0 uses none.  [default: 4]"),
     _option("--connect", metavar="ADDRESS", help="Use a standing station."),
     _option("--keys", metavar="DIR", help="That station's keys."),
+    _option("--patience", type=float, metavar="S", help="Seconds to wait for a silent process."),
     _option("--fault", "faults", multiple=True, metavar="KIND:PU@ROUND", help="As in kill:1@5."),
     _option("--policy", metavar="NAME", help="After a failure: replay (default), merge or drop."),
     _option("--link-loss", type=float, metavar="RATE", help="The share of messages to lose."),

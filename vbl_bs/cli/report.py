@@ -1,15 +1,18 @@
 """A run's summary, for a person or as JSON."""
 
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import click
+from rich.filesize import decimal
 
 from vbl_bs.cli import printable
 
 Record = dict[str, Any]
 Line = tuple[str, str]
+_LISTED = 10
 
 
 def show(record: Record, as_json: bool) -> None:
@@ -33,7 +36,7 @@ def _setting(r: Record) -> Iterator[Line]:
     parts = [
         f"{r['frames']:,} of {_count(r['pilots'], 'pilot')}",
         r["snr_db"] is not None and f"SNR {r['snr_db']:g} dB",
-        _count(r["bits"], "bit") if r["bits"] else "unquantized",
+        (_count(r["bits"], "bit") if r["bits"] else "unquantized") + " (auto)" * r["bits_auto"],
         "noise learned" if r["noise_learned"] else "noise given",
         r["clusters"] and f"{_count(r['clusters'], 'cluster')} ({r['grouping']})",
         r["track"] and "tracked",
@@ -52,7 +55,7 @@ def _accuracy(r: Record) -> Iterator[Line]:
     if r["blocked"]:
         yield "Blocked", f"{r['blocked']:,} of {total}: all zeros, and left out of the NMSE"
     if r["not_estimated"]:
-        users = ", ".join(map(str, r["users_not_estimated"]))
+        users = _some(r["users_not_estimated"])
         yield "Lost", f"{r['not_estimated']:,} of {total} not estimated, of users {users}"
         if r["estimated_nmse_db"] is not None:
             yield "", f"NMSE without them {r['estimated_nmse_db']:.2f} dB"
@@ -62,9 +65,9 @@ def _cost(r: Record) -> Iterator[Line]:
     frames = r["frames"]
     yield "Rounds", f"{r['rounds']:.1f} a frame; {r['converged_frames']:,} of {frames:,} converged"
     observations, broadcasts, messages = (
-        _size(r[f"{kind}_bytes"] / frames) for kind in ("observation", "broadcast", "message")
+        decimal(round(r[f"{kind}_bytes"] / frames)) for kind in ("observation", "broadcast", "message")
     )
-    pilots = f"; {_size(r['pilot_bytes'])} of pilots in all" * bool(r["pilot_bytes"])
+    pilots = f"; {decimal(r['pilot_bytes'])} of pilots in all" * bool(r["pilot_bytes"])
     yield "To PUs", f"{observations} of observations and {broadcasts} of messages a frame{pilots}"
     yield "From PUs", f"{messages} of messages a frame"
     yield "Time", f"{r['seconds']:.2f} s, with start-up, input and scoring"
@@ -77,28 +80,30 @@ def _processes(r: Record) -> Iterator[Line]:
         clusters = "cluster" + "s" * (len(pu["clusters"]) != 1)
         yield (
             f"PU {pu['pu']}",
-            f"pid {pu['pid']}, {clusters} {' '.join(map(str, pu['clusters']))}, "
-            f"{1e3 * pu['seconds']:,.0f} ms of compute, sent {_size(pu['bytes_sent'])}, "
-            f"received {_size(pu['bytes_received'])}",
+            f"pid {pu['pid']}, {clusters} {_some(pu['clusters'])}, "
+            f"{1e3 * pu['seconds']:,.0f} ms of compute, sent {decimal(pu['bytes_sent'])}, "
+            f"received {decimal(pu['bytes_received'])}",
         )
     if idle := set(r["pu_pids"]) - {pu["pid"] for pu in r["pus"]}:
         yield "Idle PUs", f"pid {' '.join(map(str, sorted(idle)))}"
 
 
 def _events(r: Record) -> Iterator[Line]:
-    """An event that recurs is told once, with the number of times."""
-    repeats: dict[str, list[int]] = {}
+    """An event that recurs, whatever its figures, is told once, with the number of times."""
+    repeats: dict[tuple[str, ...], list[Record]] = {}
     for event in r["events"]:
-        when = f", round {event['round']}" if "round" in event else ""
-        repeats.setdefault(f"{when}: {event['kind']}: {event['detail']}", []).append(event["frame"])
-    for text, (first, *others) in repeats.items():
-        yield "Event", f"frame {first}" + f" and {len(others)} more" * bool(others) + text
+        wording = re.sub(r"[-\d.,]+", "", event["detail"])
+        repeats.setdefault((event["kind"], event.get("pu"), wording), []).append(event)
+    for first, *others in repeats.values():
+        when = f"frame {first['frame']}" + f" and {len(others)} more" * bool(others)
+        when += f", round {first['round']}" if "round" in first else ""
+        yield "Event", f"{when}: {first['kind']}: {first['detail']}"
+
+
+def _some(numbers: list[int]) -> str:
+    more = len(numbers) - _LISTED
+    return ", ".join(map(str, numbers[:_LISTED])) + f" and {more:,} more" * (more > 0)
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + "s" * (number != 1)
-
-
-def _size(size: float) -> str:
-    unit, name = next(u for u in ((1e6, "MB"), (1e3, "kB"), (0, "B")) if size >= u[0])
-    return f"{size / unit:,.1f} {name}" if unit else f"{size:.0f} B"

@@ -32,6 +32,7 @@ class Summary:
         self._start = perf_counter()
         self._counts: Counter[str] = Counter()
         self._scores: defaultdict[str, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
+        self._bits: set[int | None] = set()
         self._missed: set[int] = set()
         self._events: list[dict[str, Any]] = []
         self._pus: list[Usage] = []
@@ -46,6 +47,7 @@ class Summary:
         heard = user_power(frame.R if frame.H is None else frame.H) > 0
         missed = np.flatnonzero(~estimate.estimated).tolist()
         self._missed.update(missed)
+        self._bits.add(estimate.bits)
         self._events += estimate.events
         self._pus = total_usage(self._pus + estimate.pus)
         self._counts.update({key: int(getattr(estimate, key)) for key in BYTE_COUNTS})
@@ -113,7 +115,8 @@ class Summary:
             "seed": self._seed,
             **dict(zip(sizes, self.source.shape, strict=True)),
             "array": settings.array if settings.dictionary is None else "dictionary",
-            "bits": estimate and estimate.bits,
+            "bits": max(self._bits, key=lambda bits: bits or np.inf, default=None),
+            "bits_auto": settings.bits == "auto",
             "snr_db": sounding.snr_db if sounding and sounding.noise_var is None else None,
             "noise_learned": settings.learn_noise or bool(frame and frame.noise_var is None),
             "clusters": estimate and len(set(estimate.groups.tolist())),

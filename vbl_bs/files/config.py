@@ -39,6 +39,7 @@ class Station(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pus: Annotated[int, Meta(ge=0, le=limits.LIMITS["PUs"])] = 4  # 0 is in this process
     connect: str | None = None
     keys: str | None = None
+    patience: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
 
 
 class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from vbl_bs.errors import InputError, unknown
@@ -53,13 +53,31 @@ def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
 def atomic(path: Path) -> Iterator[Path]:
     """A path to write to, with the same suffix. It replaces ``path`` if the block succeeds."""
     target = path.resolve()  # a link keeps pointing at the result
+    for other in target.parent.glob(f".{'[0-9a-f]' * 12}.part*"):
+        with suppress(OSError), _claimed(other):
+            pass  # its writer was killed, or it would still hold the claim
     draft = target.with_name(f".{os.urandom(6).hex()}.part{path.suffix}")
-    try:
+    with _claimed(draft):
         yield draft
-        with draft.open("rb") as file:
+        with draft.open("r+b") as file:
             os.fsync(file.fileno())
         if target.exists():
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
+
+
+@contextmanager
+def _claimed(draft: Path) -> Iterator[None]:
+    """Keep other processes from a draft, and remove it afterwards."""
+    from filelock import FileLock  # slow to import
+
+    lock = draft.with_name(f"{draft.name.partition('.part')[0]}.lock")
+    claim = FileLock(lock, blocking=False).acquire()
+    try:
+        with claim:
+            try:
+                yield
+            finally:
+                draft.unlink(missing_ok=True)
     finally:
-        draft.unlink(missing_ok=True)
+        lock.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
+from rich.filesize import decimal
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError
@@ -90,7 +91,7 @@ def _scratch(owner: object, size: int) -> IO[bytes]:
     """A nameless file with room for ``size`` bytes, which lasts as long as its ``owner``."""
     if size > shutil.disk_usage(tempfile.gettempdir()).free:
         raise InputError(
-            f"the data need {size / 1e9:,.1f} GB to unpack: set TMPDIR to a folder with room, "
+            f"the data need {decimal(size)} to unpack: set TMPDIR to a folder with room, "
             "or save them as .npy or uncompressed HDF5"
         )
     file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -12,6 +13,7 @@ from shutil import disk_usage
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from rich.filesize import decimal
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import atomic
@@ -37,12 +39,14 @@ class ResultFile(ExitStack):
         self._users_order = np.argsort(source.ports)
         self._spools: dict[str, Spool] = {}
         self._fixed: dict[str, Array] = {}
-        copies = 2 if source.sounding is None else 4  # H_hat and H, spooled and then written
-        size = copies * 16 * frames * prod(source.shape[:4])
-        if size > disk_usage(self._folder).free:
+        self._trace: dict[str, Array] = {}
+        *users, antennas, pilots = source.shape
+        numbers = antennas if source.sounding is None else 2 * antennas + pilots  # with H and R
+        size = 2 * 16 * frames * prod(users) * numbers  # spooled, and then written
+        if size > (free := disk_usage(self._folder).free):
             raise InputError(
-                f"writing {path} needs about {size / 1e9:,.1f} GB, which its disk does not have: "
-                "use fewer frames, or another folder"
+                f"writing {path} needs about {decimal(size)}, and its disk has {decimal(free)} "
+                "free: use fewer frames, or another folder"
             )
 
     def add(self, frame: Frame, estimate: Estimate) -> None:
@@ -67,6 +71,7 @@ class ResultFile(ExitStack):
             order = ("frame", "user")[: 1 + value.ndim]
             axes = order if "frame" in self._source.axes else order[1:]
             self._add(name, value, order, axes)
+        self._trace = estimate.trace
         if self._source.sounding is not None:
             self._add_simulation(frame)
 
@@ -110,5 +115,8 @@ class ResultFile(ExitStack):
         scalars = {name: np.array(note) for name, note in notes.items()}
         if (dictionary := self._source.keywords.get("dictionary")) is not None:
             self._fixed["dictionary"] = numeric("dictionary", dictionary)
+        for name, value in self._trace.items():  # a plug-in's name must suit MATLAB
+            widened = value if value.dtype == bool else value.astype(np.result_type(value, float))
+            self._fixed[re.sub(r"\W", "_", f"trace_{name}", flags=re.ASCII)] = widened
         with atomic(self._path) as draft:
             self._write(draft, {**self._spools, **self._fixed, **scalars})
