@@ -82,7 +82,9 @@ _option, _path = click.option, click.Path(path_type=Path)
 # Unless a command takes it by name, each option sets the config key that it is named after.
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
-    _option("--bits", metavar="Q", help="Of a real sample: 1 to 16, none or auto.  [default: auto]"),
+    _option(
+        "--bits", metavar="Q", help="Of a real sample: 1 to 16, none or auto.  [default: auto]"
+    ),
     _option("--array", metavar="ARRAY", help="ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none."),
     _option("--dictionary", metavar="FILE", help="Your own basis (N, G), in place of the DFT."),
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),

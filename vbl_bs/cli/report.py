@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import click
-from rich.filesize import decimal
 
 from vbl_bs.cli import printable
+from vbl_bs.limits import in_units
 
 Record = dict[str, Any]
 Line = tuple[str, str]
@@ -65,9 +65,9 @@ def _cost(r: Record) -> Iterator[Line]:
     frames = r["frames"]
     yield "Rounds", f"{r['rounds']:.1f} a frame; {r['converged_frames']:,} of {frames:,} converged"
     observations, broadcasts, messages = (
-        decimal(round(r[f"{kind}_bytes"] / frames)) for kind in ("observation", "broadcast", "message")
+        in_units(r[f"{kind}_bytes"] / frames) for kind in ("observation", "broadcast", "message")
     )
-    pilots = f"; {decimal(r['pilot_bytes'])} of pilots in all" * bool(r["pilot_bytes"])
+    pilots = f"; {in_units(r['pilot_bytes'])} of pilots in all" * bool(r["pilot_bytes"])
     yield "To PUs", f"{observations} of observations and {broadcasts} of messages a frame{pilots}"
     yield "From PUs", f"{messages} of messages a frame"
     yield "Time", f"{r['seconds']:.2f} s, with start-up, input and scoring"
@@ -81,8 +81,8 @@ def _processes(r: Record) -> Iterator[Line]:
         yield (
             f"PU {pu['pu']}",
             f"pid {pu['pid']}, {clusters} {_some(pu['clusters'])}, "
-            f"{1e3 * pu['seconds']:,.0f} ms of compute, sent {decimal(pu['bytes_sent'])}, "
-            f"received {decimal(pu['bytes_received'])}",
+            f"{1e3 * pu['seconds']:,.0f} ms of compute, sent {in_units(pu['bytes_sent'])}, "
+            f"received {in_units(pu['bytes_received'])}",
         )
     if idle := set(r["pu_pids"]) - {pu["pid"] for pu in r["pus"]}:
         yield "Idle PUs", f"pid {' '.join(map(str, sorted(idle)))}"

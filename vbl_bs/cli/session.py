@@ -97,7 +97,9 @@ class Session:
                 raise InputError("faults are done to real processes: set --pus to 1 or more")
             return None
         keys = Path(wanted.keys).expanduser() if wanted.keys else None
-        station = vbl_bs.BaseStation(wanted.pus or 1, connect=wanted.connect, keys=keys, patience=wanted.patience)
+        station = vbl_bs.BaseStation(
+            wanted.pus or 1, connect=wanted.connect, keys=keys, patience=wanted.patience
+        )
         return stack.enter_context(station)
 
     def _check_outputs(self, source: Source) -> None:

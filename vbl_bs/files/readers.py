@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from rich.filesize import decimal
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError
+from vbl_bs.limits import in_units
 from vbl_bs.signal.algebra import Array
 
 BLOCK_BYTES = 2**24  # how much of a large array is in memory at a time
@@ -91,7 +91,7 @@ def _scratch(owner: object, size: int) -> IO[bytes]:
     """A nameless file with room for ``size`` bytes, which lasts as long as its ``owner``."""
     if size > shutil.disk_usage(tempfile.gettempdir()).free:
         raise InputError(
-            f"the data need {decimal(size)} to unpack: set TMPDIR to a folder with room, "
+            f"the data need {in_units(size)} to unpack: set TMPDIR to a folder with room, "
             "or save them as .npy or uncompressed HDF5"
         )
     file = tempfile.TemporaryFile()  # noqa: SIM115

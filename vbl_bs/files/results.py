@@ -13,12 +13,12 @@ from shutil import disk_usage
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from rich.filesize import decimal
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import atomic
 from vbl_bs.files.sources import Source
 from vbl_bs.files.writers import Spool, writer_for
+from vbl_bs.limits import in_units
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, numeric, restore
 from vbl_bs.signal.frame import Frame
@@ -45,7 +45,7 @@ class ResultFile(ExitStack):
         size = 2 * 16 * frames * prod(users) * numbers  # spooled, and then written
         if size > (free := disk_usage(self._folder).free):
             raise InputError(
-                f"writing {path} needs about {decimal(size)}, and its disk has {decimal(free)} "
+                f"writing {path} needs about {in_units(size)}, and its disk has {in_units(free)} "
                 "free: use fewer frames, or another folder"
             )
 
