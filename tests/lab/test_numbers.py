@@ -9,7 +9,7 @@ from scipy import stats
 import vbl_bs
 from vbl_bs.lab.intervals import compare, summarise
 from vbl_bs.lab.lines import crossing
-from vbl_bs.lab.references import REFERENCES
+from vbl_bs.lab.references import TOLD
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -56,7 +56,7 @@ def test_frames_of_a_trial_share_their_scatterers_and_trials_do_not(lab, monkeyp
         supports.append(frame.support.tobytes())
         return frame.H
 
-    monkeypatch.setitem(REFERENCES, "perfect", ("H", note))
+    monkeypatch.setitem(TOLD, "perfect", ("H", note))
     lab.write(f"trials = 3\nframes = 2\nsupport_frames = {lifetime}\nalgorithm = 'perfect'")
     lab.sweep()
     assert supports[::2] == supports[1::2]

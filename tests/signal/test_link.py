@@ -98,3 +98,34 @@ def test_support_metrics():
     found = np.array([[1, 1, 0, 0], [1, 0, 1, 1]], bool)
     assert nser(found[None], support).tolist() == [[0, 0.75]]
     assert support_recovery(found, support) == (0.5, 0.75, 0.5)
+
+
+def eigenvector(H):
+    """The leading one of sum H^H H, over all axes but the last."""
+    rows = H.reshape(-1, H.shape[-1])
+    return np.linalg.eigh(rows.conj().T @ rows).eigenvectors[:, -1]
+
+
+@pytest.mark.parametrize("bundle", [1, 2])
+def test_sgcs_and_the_sum_rate_match_their_formulas(bundle):
+    H, noise = channels((3, 5, 2, 8)), np.array([0.5, 1, 2])
+    H_hat = H + 0.5 * channels(H.shape, seed=1)
+    cosines, rate = [], 0
+    for first in range(0, 5, bundle):
+        part = slice(first, first + bundle)
+        V, true = (np.column_stack([eigenvector(h[part]) for h in x]) for x in (H_hat, H))
+        cosines += list(abs(np.diag(V.conj().T @ true)) ** 2)
+        W = V @ np.linalg.inv(V.conj().T @ V)
+        W *= np.sqrt(6 / 3) / np.linalg.norm(W, axis=0)
+        for k in range(3):
+            for G in H[k, part] @ W:
+                others = np.delete(G, k, axis=1)
+                disturbance = others @ others.conj().T + noise[k] * np.eye(2)
+                rate += np.log2(1 + (G[:, k].conj() @ np.linalg.solve(disturbance, G[:, k])).real)
+    assert link.sgcs(H_hat, H, bundle) == pytest.approx(np.mean(cosines))
+    assert link.sum_rate(H_hat, H, 6, noise, 0.1, bundle) == pytest.approx(0.9 * rate / 5)
+
+
+def test_sgcs_leaves_out_a_blocked_user_and_fails_a_lost_one():
+    H = channels((3, 2, 8)) * np.reshape([1, 1, 0], (3, 1, 1))
+    assert link.sgcs(H * np.reshape([2j, 0, 1], (3, 1, 1)), H) == pytest.approx(0.5)

@@ -22,14 +22,15 @@ def reproduce(
     output: Path,
     trials: int | None,
     overrides: dict[str, Any],
+    image_format: str,
     workers: int | None,
     scheduler: str | None,
     redo: tuple[str, ...],
 ) -> None:
-    """Draw the figures of the D-VBL paper and the FB-DSBL slides.
+    """Draw the figures of the D-VBL paper and the FB-DSBL slides, and those against 5G NR.
 
-    A FIGURE is a name such as 4b, slides-4-support or nmse-pilots, or a sweep's config file.
-    With none, all 21 are drawn. DIR gets a PNG and a CSV for each, and index.html. The same
+    A FIGURE is a name such as 4b, slides-4-support or nr-feedback, or a sweep's config file.
+    With none, all are drawn. DIR gets a picture and tables for each, and index.html. The same
     command resumes an interrupted run, and a full run builds on a quick one.
     """
     from vbl_bs.lab.figures import PAGE, load_figures, make_figures
@@ -37,6 +38,8 @@ def reproduce(
 
     sweeps = load_figures(figures, quick, with_trials(overrides, trials))
     with open_workers(workers, scheduler) as pool:
-        made = make_figures(sweeps, output, pool, redo, lambda name: partial(progress, name))
+        made = make_figures(
+            sweeps, output, pool, redo, lambda name: partial(progress, name), image_format
+        )
     click.echo(output / PAGE)
     report_releases(made)

@@ -27,6 +27,13 @@ sweep_options = options(
     click.option("--trials", type=int, help="Trials at each point, in place of the config's."),
     set_option,
     click.option(
+        "--format",
+        "image_format",
+        type=click.Choice(["png", "pdf", "svg"], case_sensitive=False),
+        default="png",
+        help="Write the figures in this format, besides PNG.",
+    ),
+    click.option(
         "-j",
         "--workers",
         type=click.IntRange(1, 1024),
@@ -74,6 +81,7 @@ def sweep(
     output: Path,
     trials: int | None,
     overrides: dict[str, Any],
+    image_format: str,
     workers: int | None,
     scheduler: str | None,
     redo: tuple[str, ...],
@@ -81,8 +89,8 @@ def sweep(
     """Run a Monte-Carlo study over a grid of settings.
 
     CONFIG is a TOML file or the name of a shipped sweep, such as snr. DIR gets results.csv,
-    trials.csv and plot.png. The same command resumes an interrupted sweep, and extends one to
-    more trials, values or curves.
+    trials.csv, plot.png, and the plot's numbers in table.md and table.tex. The same command
+    resumes an interrupted sweep, and extends one to more trials, values or curves.
     """
     from vbl_bs.files.paths import find_config
     from vbl_bs.lab import folder
@@ -93,7 +101,8 @@ def sweep(
     planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
     folder.check_names(redo, [output])
     with open_workers(workers, scheduler) as pool:
-        results = planned.run(output, pool, redo, partial(progress, "results"))
-    for name in (folder.SUMMARY, folder.TRIALS, folder.PLOT):
+        results = planned.run(output, pool, redo, partial(progress, "results"), image_format)
+    click.echo((output / folder.MARKDOWN).read_text(encoding="utf-8"))
+    for name in folder.outputs(image_format):
         click.echo(output / name)
     report_releases([results])

@@ -25,7 +25,7 @@ from vbl_bs.files.config import BARE_KEYS, Config, Station
 from vbl_bs.files.paths import find_data
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.metrics import Scoring
-from vbl_bs.lab.references import REFERENCES
+from vbl_bs.lab.references import CODEBOOK, REFERENCES, CodebookOptions
 from vbl_bs.lab.study import (
     DATA_FILES,
     STUDY_KEYS,
@@ -36,7 +36,7 @@ from vbl_bs.lab.study import (
     take,
     take_lists,
 )
-from vbl_bs.lab.styles import describe, display_name
+from vbl_bs.lab.styles import LOOKS, describe, display_name
 from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated
 
@@ -55,6 +55,7 @@ class Case:
     steps: tuple[Table, ...]  # its place on each axis: one setting, or several that go together
     config: Config
     scoring: Scoring
+    look: Table  # the colour, marker and dash that its curve asks for
 
     @property
     def algorithm(self) -> str:
@@ -154,6 +155,7 @@ class _Curve:
         table = dict(table)
         self.study = study
         special = take(table, ("label", "along"))
+        self.look = {LOOKS[key]: str(value) for key, value in take(table, LOOKS).items()}
         self.label = str(special.get("label", ""))
         if not isinstance(along := special.get("along", {}), dict):
             raise InputError("a curve's along is a table: write along.KEY = [VALUES]")
@@ -173,7 +175,8 @@ class _Curve:
             config, scoring = _parse(self.study.shared | self.own | point, Path(self.study.folder))
             named = "algorithm" in point or not self.label
             name = display_name(config.estimator["algorithm"]) if named else ""
-            yield Case(", ".join(filter(None, (name, self.label))), steps, config, scoring)
+            label = ", ".join(filter(None, (name, self.label)))
+            yield Case(label, steps, config, scoring, self.look)
 
 
 def _axis(table: Table) -> list[Table]:
@@ -189,6 +192,8 @@ def _axis(table: Table) -> list[Table]:
 
 def _parse(values: Table, folder: Path) -> tuple[Config, Scoring]:
     scoring = {key: values.pop(key) for key in Scoring.__struct_fields__ if key in values}
+    if values.get("predict"):
+        scoring.setdefault("csi_age", values["predict"])
     values["algorithm"] = registry.canonical(str(values.get("algorithm", registry.DEFAULT)))
     if failed := values.pop("failed_pus", 0):
         if not (isinstance(failed, int) and 0 < failed <= 256) or "faults" in values:
@@ -207,6 +212,7 @@ def _keywords(cases: list[Case]) -> dict[str, set[str]]:
             raise unknown("algorithm", name, known)
     keywords = {name: Settings.keywords(name) for name in names if name not in REFERENCES}
     anyones = Settings.keywords("sbl").union(*keywords.values())  # sbl adds none of its own
+    keywords[CODEBOOK] = anyones | set(CodebookOptions.__struct_fields__)
     return {name: keywords.get(name, anyones) for name in names}
 
 
@@ -214,7 +220,9 @@ def _check(case: Case, known: dict[str, set[str]]) -> None:
     try:
         keywords = case.ensemble.source().keywords | case.config.estimator
         _check_keys(case, known)
+        _check_frames(case)
         if case.algorithm in REFERENCES:
+            CodebookOptions.parse(keywords)
             return
         if Settings.parse(**keywords).faults and not case.on_station:
             raise InputError("faults are done to real processes: set pus")
@@ -222,13 +230,29 @@ def _check(case: Case, known: dict[str, set[str]]) -> None:
         raise InputError(f"{case}: {error}") from None
 
 
+def _check_frames(case: Case) -> None:
+    """That a trial has a frame to score, and a channel to score it against."""
+    config, age = case.config, case.scoring.csi_age
+    source, skipped = case.ensemble.source(), case.scoring.skip_frames
+    if skipped >= (config.frames or 1):
+        raise InputError(f"skip_frames is {skipped}, which leaves none to score: set more frames")
+    if config.estimator.get("predict") not in (None, 0, age):
+        raise InputError("predict and csi_age differ: make them equal, or set predict alone")
+    if age and source.ahead(config.seed, skipped, age) is None:
+        raise InputError(
+            f"these channels are not known {age:g} frames later: use rays, or a longer sequence"
+        )
+
+
 def _check_keys(case: Case, keywords: dict[str, set[str]]) -> None:
     """A mistyped key lands among the estimator's, but may have been meant for anywhere."""
     known = keywords[case.algorithm]
-    elsewhere = {*BARE_KEYS, *STUDY_KEYS, *Scoring.__struct_fields__, "failed_pus"}
+    elsewhere = {*BARE_KEYS, *STUDY_KEYS, *Scoring.__struct_fields__, *LOOKS, "failed_pus"}
     for key in case.config.estimator.keys() - known:
         if key in STUDY_KEYS:
             raise InputError(f"{key} is the sweep's own key: move it above the first [table]")
+        if key in LOOKS:
+            raise InputError(f"{key} belongs to one curve: set it in a table of curves")
         if any(key in theirs for theirs in keywords.values()):
             raise InputError(f"{key} is another algorithm's option: set it in that one's curve")
         raise unknown("key", key, known | elsewhere)

@@ -1,16 +1,16 @@
 """The shipped figures: each is a sweep, and they are gathered on one page."""
 
-import json
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import CONFIGS, atomic, find_config
-from vbl_bs.lab.folder import PLOT, SUMMARY, check_names, make_folder
-from vbl_bs.lab.report import Exhibit, write_page
+from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, check_names, make_folder, outputs
+from vbl_bs.lab.report import Caption, Exhibit, write_page
 from vbl_bs.lab.study import Study
 from vbl_bs.lab.sweep import ProgressBar, Sweep
 from vbl_bs.lab.tables import Results
@@ -42,30 +42,37 @@ def make_figures(
     workers: Workers,
     redo: Collection[str],
     progress: Callable[[str], ProgressBar],
+    image_format: str = "png",
 ) -> list[Results]:
-    """Write each figure's PNG and CSV, and the page, which shows all that ``folder`` holds."""
+    """Write each figure and its tables, and the page, which shows all that ``folder`` holds."""
     check_names(redo, [folder / SWEEPS / name for name in sweeps])
-    make_folder(
-        folder, SWEEPS, [PAGE, *(name + end for name in sweeps for end in (".png", ".csv"))]
-    )
+    copied = [output for output in outputs(image_format) if output != TRIALS]
+    copies = {
+        name: {name + Path(output).suffix: folder / SWEEPS / name / output for output in copied}
+        for name in sweeps
+    }
+    # A file is ours to replace only if the sweep has the original.
+    new = [copy for pairs in copies.values() for copy in pairs if not pairs[copy].exists()]
+    make_folder(folder, new if (folder / SWEEPS).exists() else [PAGE, *new])
     made = []
     for name, sweep in sweeps.items():
-        inner = folder / SWEEPS / name
-        made.append(sweep.run(inner, workers, redo, progress(name)))
-        study = sweep.study
-        _write(folder / f"{name}.png", (inner / PLOT).read_bytes())
-        _write(folder / f"{name}.csv", (inner / SUMMARY).read_bytes())
-        _write(inner / _CAPTION, json.dumps([study.title, study.caption, study.trials]).encode())
-        write_page(folder / PAGE, "vbl-bs: D-VBL and FB-DSBL reproduced", _exhibits(folder))
+        inner, study = folder / SWEEPS / name, sweep.study
+        made.append(sweep.run(inner, workers, redo, progress(name), image_format))
+        for copy, original in copies[name].items():
+            _write(folder / copy, original.read_bytes())
+        releases = sorted(set(made[-1].closed.values()))
+        caption = Caption(study.title, study.caption, study.trials, study.claims, releases)
+        _write(inner / _CAPTION, msgspec.json.encode(caption))
+        write_page(folder / PAGE, "vbl-bs: figures", _exhibits(folder))
     return made
 
 
 def _exhibits(folder: Path) -> dict[str, Exhibit]:
     exhibits = {}
     for path in sorted((folder / SWEEPS).glob(f"*/{_CAPTION}")):
-        title, caption, trials = json.loads(path.read_bytes())
+        caption = msgspec.json.decode(path.read_bytes(), type=Caption)
         png, table = (path.with_name(name).read_bytes() for name in (PLOT, SUMMARY))
-        exhibits[path.parent.name] = Exhibit(title, caption, trials, png, table)
+        exhibits[path.parent.name] = Exhibit(caption, png, table)
     return exhibits
 
 

@@ -19,8 +19,14 @@ from vbl_bs.lab.trial import Record
 
 MANIFEST, JOURNAL = "sweep.json", "journal.jsonl"
 SUMMARY, TRIALS, PLOT = "results.csv", "trials.csv", "plot.png"
+MARKDOWN, LATEX = "table.md", "table.tex"
 
 Scores = dict[tuple[str, int], dict[str, float]]  # by a case's key and a trial's number
+
+
+def outputs(image_format: str) -> list[str]:
+    """The files that a sweep makes of its journal."""
+    return list(dict.fromkeys([SUMMARY, TRIALS, MARKDOWN, LATEX, PLOT, f"plot.{image_format}"]))
 
 
 class Journal:
@@ -58,14 +64,18 @@ class Journal:
 
 
 @contextmanager
-def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) -> Iterator[Journal]:
+def open_journal(
+    folder: Path, cases: list[Case], redo: Collection[str], written: Collection[str]
+) -> Iterator[Journal]:
     """The journal of ``folder``, if all that it holds belongs to ``cases``.
 
-    Results of the curves or algorithms that ``redo`` names are discarded first.
+    Results of the curves or algorithms that ``redo`` names are discarded first. ``written``
+    names the files that the caller will write there.
     """
-    make_folder(folder, MANIFEST, (SUMMARY, TRIALS, PLOT))
+    ours = _read_manifest(folder).outputs
+    make_folder(folder, [name for name in written if name not in ours])
     with _locked(folder):
-        held, scored = _read_manifest(folder), _scored(folder / JOURNAL)
+        held, scored = _read_manifest(folder).cases, _scored(folder / JOURNAL)
         kept = {key: held[key] for key in held if key in scored and not held[key].is_named(redo)}
         matches = manifest.match(kept, cases)
         for key in sorted(kept.keys() - matches.keys()):
@@ -81,7 +91,7 @@ def open_journal(folder: Path, cases: list[Case], redo: Collection[str] = ()) ->
         release = manifest.this_release()
         entries = {stored_keys[c.key]: Entry(c.label, c.settings, release) for c in cases}
         entries |= {key: kept[key].renewed(case) for key, case in matches.items()}
-        manifest.write_manifest(folder / MANIFEST, entries)
+        manifest.write_manifest(folder / MANIFEST, entries, {*ours, *written})
         with (folder / JOURNAL).open("a+", encoding="ascii", errors="replace") as file:
             yield Journal(file, stored_keys, closed)
 
@@ -104,25 +114,25 @@ def _closed(cases: list[Case], stored: dict[str, Entry]) -> dict[str, str]:
 
 def check_names(redo: Collection[str], folders: Iterable[Path]) -> None:
     """Refuse a name that is neither the label nor the algorithm of a curve in ``folders``."""
-    held = [entry for folder in folders if redo for entry in _read_manifest(folder).values()]
+    held = [entry for folder in folders if redo for entry in _read_manifest(folder).cases.values()]
     for name in redo:
         if held and not any(entry.is_named([name]) for entry in held):
             known = {word for entry in held for word in (entry.label, entry.settings["algorithm"])}
             raise unknown("curve to redo", name, known)
 
 
-def make_folder(folder: Path, mark: str, outputs: Iterable[str]) -> None:
-    """Create ``folder``. Without our ``mark`` in it, files named as ``outputs`` are not ours."""
+def make_folder(folder: Path, new_files: Iterable[str]) -> None:
+    """Create ``folder``. Any of ``new_files`` that it holds already is the user's own."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(
             f"cannot make the folder {folder} ({error.strerror}): choose another"
         ) from None
-    for name in () if (folder / mark).exists() else outputs:
+    for name in new_files:
         if (folder / name).exists():
             raise InputError(
-                f"{folder / name} is not a sweep's, and would be lost: use a new folder"
+                f"{folder / name} is not a sweep's, and would be lost: move it, or use a new folder"
             )
 
 
@@ -136,7 +146,7 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _read_manifest(folder: Path) -> dict[str, Entry]:
+def _read_manifest(folder: Path) -> manifest.Manifest:
     path = folder / MANIFEST
     if (folder / JOURNAL).exists() and not path.exists():
         raise InputError(f"{path} is missing, so the journal is of no use: use a new folder")

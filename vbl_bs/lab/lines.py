@@ -18,12 +18,14 @@ class Point(NamedTuple):
     y: float
     low: float = nan
     high: float = nan
+    step: str = ""  # its place on its curve's last axis, in words
 
 
 class Line(NamedTuple):
     label: str
     algorithm: str
     points: list[Point]
+    look: dict[str, str]
 
 
 class Panel(NamedTuple):
@@ -77,7 +79,8 @@ class PlotLayout:
             if self._title(case) in (title, ""):
                 members.setdefault((self._label(case), case.algorithm), []).append(case)
         return [
-            Line(*name, self._points(results, cases, metric)) for name, cases in members.items()
+            Line(*name, self._points(results, cases, metric), cases[0].look)
+            for name, cases in members.items()
         ]
 
     def _label(self, case: Case) -> str:
@@ -88,7 +91,7 @@ class PlotLayout:
         return ", ".join([case.label, *rest])
 
     def _points(self, results: Results, cases: list[Case], metric: str) -> list[Point]:
-        points = [Point(self._x(results, c), *results.interval(c, metric)[:3]) for c in cases]
+        points = [self._point(results, case, metric) for case in cases]
         if self.least:
             scans: dict[Any, list[tuple[float, float]]] = {}
             for case, point in zip(cases, points, strict=True):
@@ -97,6 +100,11 @@ class PlotLayout:
             points = [Point(x, crossing(sorted(scan), level)) for x, scan in scans.items()]
         in_order = self.x in METRICS or not all(is_number(point.x) for point in points)
         return points if in_order else sorted(points)
+
+    def _point(self, results: Results, case: Case, metric: str) -> Point:
+        mean, low, high, _ = results.interval(case, metric)
+        last = [_describe(step) for step in case.steps[-1:] if "algorithm" not in step]
+        return Point(self._x(results, case), mean, low, high, "".join(last))
 
     def _x(self, results: Results, case: Case) -> Any:
         if self.x in METRICS:

@@ -52,19 +52,19 @@ class Entry(msgspec.Struct):
         return Entry(case.label, self.settings | digests, self.release)
 
 
-class _Manifest(msgspec.Struct):
+class Manifest(msgspec.Struct):
     format: int
     version: str
-    cases: dict[str, Entry]
+    cases: dict[str, Entry]  # by the keys that they have in the journal
+    outputs: tuple[str, ...] = ("results.csv", "trials.csv", "plot.png")  # the files we wrote
 
 
-def read_manifest(path: Path) -> dict[str, Entry]:
-    """The stored cases, by the keys that they have in the journal."""
+def read_manifest(path: Path) -> Manifest:
     if not path.exists():
-        return {}
+        return Manifest(FORMAT, this_release(), {}, ())
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        manifest = msgspec.convert(fields, _Manifest) if fields.get("format") == FORMAT else None
+        manifest = msgspec.convert(fields, Manifest) if fields.get("format") == FORMAT else None
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged ({error}): use a new folder") from None
     if manifest is None:
@@ -72,11 +72,11 @@ def read_manifest(path: Path) -> dict[str, Entry]:
         raise InputError(f"{path} has format {found}, and only {FORMAT} is read: use a new folder")
     for entry in manifest.cases.values():
         entry.release = entry.release or manifest.version
-    return manifest.cases
+    return manifest
 
 
-def write_manifest(path: Path, entries: dict[str, Entry]) -> None:
-    text = msgspec.json.encode(_Manifest(FORMAT, this_release(), entries))
+def write_manifest(path: Path, entries: dict[str, Entry], outputs: Iterable[str]) -> None:
+    text = msgspec.json.encode(Manifest(FORMAT, this_release(), entries, tuple(sorted(outputs))))
     with atomic(path) as draft:
         draft.write_bytes(msgspec.json.format(text))
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import inf, nan
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Meta, Struct
 
 from vbl_bs.errors import InputError
+from vbl_bs.lab.references import Report, pilot_energies
 from vbl_bs.signal import link
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.frame import Frame
@@ -21,6 +22,9 @@ class Scoring(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     data_snr_db: Annotated[float, Meta(ge=-100, le=300)] | None = None  # by default the pilots'
     coherence: Annotated[int, Meta(ge=1)] = link.COHERENCE
+    bundle: Annotated[int, Meta(ge=1)] = 1  # subbands that share a precoder
+    csi_age: Annotated[float, Meta(ge=0, le=1e6)] = 0.0  # frames between the pilots and the data
+    skip_frames: Annotated[int, Meta(ge=0)] = 0  # at the start of a trial, while tracking settles
     watts_at_0db: Annotated[float, Meta(gt=0, le=1e12)] = 1.0  # radiated at a data SNR of 0 dB
     charge: Literal["one-pu", "all-pus"] = "one-pu"  # whose operations count in eq. 48
     at_round: Annotated[int, Meta(ge=1)] | None = None  # of the NSER; by default the last
@@ -33,6 +37,7 @@ class Attempt:
 
     frame: Frame
     estimate: Estimate
+    later: Callable[[float], Array | None]  # the true H so many frames later, if it is known
     centralized: bool
     snr_db: float | None  # None where the noise variance was set instead
     seconds: float
@@ -44,10 +49,31 @@ class Attempt:
         return self.frame.H
 
     def nmse(self, _: Scoring) -> float:
-        return _mean(error_ratios(self.estimate.H_hat, self.H))
+        return defined_mean(error_ratios(self.estimate.H_hat, self.H))
 
     def survivor_nmse(self, _: Scoring) -> float:
-        return _mean(error_ratios(self.estimate.H_hat, self.H)[self.estimate.estimated])
+        return defined_mean(error_ratios(self.estimate.H_hat, self.H)[self.estimate.estimated])
+
+    def aged_nmse(self, scoring: Scoring) -> float:
+        return self._on_air(scoring, lambda csi, H: defined_mean(error_ratios(csi, H)))
+
+    def sgcs(self, scoring: Scoring) -> float:
+        return self._on_air(scoring, link.sgcs, scoring.bundle)
+
+    def sum_rate(self, scoring: Scoring) -> float:
+        shares = self.pilot_overhead(scoring), scoring.bundle
+        return self._on_air(scoring, link.sum_rate, *self._downlink(scoring), *shares)
+
+    def pilot_overhead(self, scoring: Scoring) -> float:
+        return self._pilots / scoring.coherence
+
+    def feedback_bits(self, _: Scoring) -> float:
+        """A user reports each sample of a pilot that was sent."""
+        if isinstance(self.estimate, Report):
+            return self.estimate.report_bits
+        R = self.frame.R
+        reals = R[0, ..., 0].size * self._pilots * (2 if R.dtype.kind == "c" else 1)
+        return reals * (self.estimate.bits or nan)
 
     def nser(self, scoring: Scoring) -> float:
         found = self.estimate.trace.get("common_support")
@@ -64,12 +90,11 @@ class Attempt:
         return float(getattr(support_recovery(self.estimate.support, self.frame.support), share))
 
     def ber(self, scoring: Scoring) -> float:
-        return link.bit_error_rate(self.estimate.H_hat, self.H, *self._downlink(scoring))
+        return self._on_air(scoring, link.bit_error_rate, *self._downlink(scoring))
 
     def sum_se(self, scoring: Scoring) -> float:
-        power, noise = self._downlink(scoring)
-        block = self.frame.R.shape[-1], scoring.coherence
-        return link.spectral_efficiency(self.estimate.H_hat, self.H, power, noise, *block)
+        block = self._pilots, scoring.coherence
+        return self._on_air(scoring, link.spectral_efficiency, *self._downlink(scoring), *block)
 
     def energy_efficiency(self, scoring: Scoring) -> float:
         """Eq. 47 in Mbit/J, with the paper's operation count for the rounds that were run."""
@@ -90,15 +115,35 @@ class Attempt:
     def pu_seconds(self, _: Scoring) -> float:
         return max((pu.seconds for pu in self.estimate.pus), default=self.processor_seconds)
 
+    def _on_air(self, scoring: Scoring, metric: Callable[..., float], *more: Any) -> float:
+        """``metric`` of the CSI that the station has, and the channel that its data then meet."""
+        if not scoring.csi_age:
+            return metric(self.estimate.H_hat, self.H, *more)
+        if (H := self.later(scoring.csi_age)) is None:
+            return nan
+        predicted = getattr(self.estimate, "H_ahead", None)
+        csi = self.estimate.H_hat if predicted is None else predicted
+        return metric(csi, H.reshape(self.H.shape), *more)
+
+    @property
+    def _pilots(self) -> float:
+        """On a subband, on average."""
+        if isinstance(self.estimate, Report):
+            return int(self.H.shape[-1])
+        return float(self.frame.R.shape[-1] * (pilot_energies(self.frame) > 0).mean())
+
     def _downlink(self, scoring: Scoring) -> tuple[float, Array]:
         """The data's total power and the users' noise variances, in the frame's units."""
         noise = np.asarray(self.frame.noise_var, float)
         if not noise.all():
-            raise InputError("BER, SE and EE need noise: set noise_var above 0, or use snr_db")
+            raise InputError(
+                "the link-level metrics need noise: set noise_var above 0, or use snr_db"
+            )
         return self._pilot_power() * self._data_snr(scoring) / self._pilot_snr(), noise
 
     def _pilot_power(self) -> float:
-        return float(self.frame.Q.shape[-2] * abs2(self.frame.Q).mean())
+        energies = pilot_energies(self.frame)
+        return float(energies[energies > 0].mean())
 
     def _pilot_snr(self) -> float:
         if self.snr_db is not None:
@@ -111,8 +156,8 @@ class Attempt:
         return self._pilot_snr() if given is None else 10 ** (given / 10)
 
 
-def _mean(ratios: Array) -> float:
-    return nan if np.isnan(ratios).all() else float(np.nanmean(ratios))
+def defined_mean(scores: Array) -> float:
+    return nan if np.isnan(scores).all() else float(np.nanmean(scores))
 
 
 class Metric(NamedTuple):
@@ -135,6 +180,11 @@ def _recovery(label: str, share: str) -> Metric:
 METRICS = {
     "nmse_db": Metric("NMSE (dB)", "db", Attempt.nmse),
     "survivor_nmse_db": Metric("NMSE of the users not lost (dB)", "db", Attempt.survivor_nmse),
+    "aged_nmse_db": Metric("NMSE when the CSI is used (dB)", "db", Attempt.aged_nmse),
+    "sgcs": Metric("SGCS", "linear", Attempt.sgcs, 1),
+    "sum_rate": Metric("Sum rate (bit/s/Hz)", "linear", Attempt.sum_rate),
+    "feedback_bits": Metric("Feedback (bits per user and frame)", "log", Attempt.feedback_bits),
+    "pilot_overhead": Metric("Pilot overhead (share of symbols)", "log", Attempt.pilot_overhead),
     "nser": Metric("NSER (share of rows)", "linear", Attempt.nser, 1),
     "support_exact": _recovery("Exact support (share of users)", "exact"),
     "support_detection": _recovery("Detection (share of active rows)", "detection"),
@@ -152,3 +202,4 @@ METRICS = {
     "pu_seconds": Metric("Busiest PU's processor time (s per frame)", "log", Attempt.pu_seconds),
 }
 TIMES = ("seconds", "pu_seconds")
+OF_A_REPORT = ("sgcs", "sum_rate", "feedback_bits", "pilot_overhead", *TIMES)  # it has no others

@@ -1,32 +1,74 @@
 """A study's figure. The legend stands beside the panels, where it can hide nothing."""
 
 from collections import Counter
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context, rcParams
 from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
 from matplotlib.ticker import MaxNLocator, NullLocator
 
+from vbl_bs.errors import InputError
+from vbl_bs.estimators.registry import DEFAULT
 from vbl_bs.files.paths import atomic
+from vbl_bs.lab.cases import Case
 from vbl_bs.lab.lines import Line, Panel, PlotLayout, is_number
 from vbl_bs.lab.metrics import METRICS
-from vbl_bs.lab.study import Plot
+from vbl_bs.lab.study import Plot, Study
 from vbl_bs.lab.styles import axis_label, styles_of
 from vbl_bs.lab.tables import Results
 
 _DASHES = ("-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 3)), (0, (9, 5)))
 _FILLS = ("full", "none", "left", "right", "top", "bottom")
 _COLUMNS = 3  # of panels
+_LEAST_PANEL_INCHES = 2.2
+# Our curve lies above the rivals', and thin crosses above all, where they hide nothing.
+_DEPTHS = {DEFAULT: 3, "oracle-ls": 4, "genie-lmmse": 4}
 _LEGEND_ROWS = 18  # beside one row of panels
 
 
-def write_plot(results: Results, path: Path) -> None:
-    figure = draw(results)
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=130)
+def write_plot(results: Results, paths: Iterable[Path]) -> None:
+    """Each path's suffix gives its format."""
+    plot = results.study.plot
+    with rc_context(_style(plot)):
+        figure = draw(results)
+        for path in paths:
+            with atomic(path) as draft:
+                figure.savefig(draft, dpi=300 if plot.width else 130)
+
+
+def check_drawable(study: Study, cases: list[Case]) -> None:
+    """Refuse a look or a formula now that matplotlib would refuse after the last trial."""
+    for label, look in {case.label: case.look for case in cases}.items():
+        try:
+            to_rgba(Line2D([], [], **look).get_color())
+        except ValueError as error:
+            raise InputError(f"{label} cannot be drawn: {error}") from None
+    texts = {study.title, study.plot.x_label, study.plot.y_label, *(c.label for c in cases)}
+    for text in sorted(texts) if study.plot.math else ():
+        try:
+            MathTextParser("path").parse(text)
+        except ValueError:
+            raise InputError(
+                f"{text!r} is not mathematics that matplotlib reads: mend it, or unset plot.math"
+            ) from None
+
+
+def _style(plot: Plot) -> dict[Any, Any]:
+    """Fonts are embedded as TrueType, as publishers refuse matplotlib's usual Type 3."""
+    style: dict[str, Any] = {"pdf.fonttype": 42, "text.parse_math": True, "text.usetex": False}
+    if plot.font == "serif":
+        style |= {"font.family": "STIXGeneral", "mathtext.fontset": "stix"}
+    if plot.width:
+        return style | {"font.size": 8, "lines.markersize": 4, "lines.linewidth": 0.9}
+    return style | {"lines.markersize": 5.5, "lines.linewidth": 1.3}
 
 
 def draw(results: Results) -> Figure:
@@ -34,9 +76,12 @@ def draw(results: Results) -> Figure:
     layout = PlotLayout.of(plot, results.cases)
     panels = layout.panels(results)
     columns = 2 if len(panels) == 4 else min(len(panels), _COLUMNS)
+    if plot.width:
+        columns = min(columns, max(int(plot.width / _LEAST_PANEL_INCHES), 1))
     rows = -(-len(panels) // columns)
-    width = 5.4 if columns == 1 else 4.0 * columns
-    figure = Figure((width, 0.5 + 3.7 * rows), layout="constrained")
+    width = plot.width or (5.4 if columns == 1 else 4.0 * columns)
+    height = 0.75 * width / columns * rows if plot.width else 0.5 + 3.7 * rows
+    figure = Figure((width, height), layout="constrained")
     looks = _looks([line for panel in panels for line in panel.lines])
     shown: set[str] = set()
     first: dict[str, Axes] = {}
@@ -47,19 +92,33 @@ def draw(results: Results) -> Figure:
     if plot.floor is not None:
         for axes in first.values():
             _cut_off(axes, plot.floor)
-    figure.suptitle(_literal(results.study.title))
-    if labels := [label for label in looks if label in shown]:
-        legend = figure.legend(
-            [Line2D([], [], **looks[label]) for label in labels],
-            [_literal(label) for label in labels],
-            loc="outside right center",
-            ncols=-(-len(labels) // (_LEGEND_ROWS * rows)),
-            fontsize=9,
-            handlelength=3.6,
-            frameon=False,
-        )
-        figure.set_figwidth(width + legend.get_window_extent().width / figure.dpi)
+    if plot.title:
+        figure.suptitle(_text(results.study.title, plot), wrap=bool(plot.width))
+    if entries := {label: look for label, look in looks.items() if label in shown}:
+        _add_legend(figure, entries, plot, rows)
     return figure
+
+
+def _add_legend(figure: Figure, looks: dict[str, dict[str, Any]], plot: Plot, rows: int) -> None:
+    """The figure grows to hold it: to the right, or downwards if its width is given."""
+    add = partial(
+        figure.legend,
+        [Line2D([], [], **look) for look in looks.values()],
+        [_text(label, plot) for label in looks],
+        fontsize=0.9 * rcParams["font.size"],
+        handlelength=3.6,
+        frameon=False,
+    )
+    if not plot.width:
+        legend = add(loc="outside right center", ncols=-(-len(looks) // (_LEGEND_ROWS * rows)))
+        figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)
+        return
+    for columns in range(min(len(looks), 5), 0, -1):
+        legend = add(loc="outside lower center", ncols=columns, columnspacing=1)
+        if columns == 1 or legend.get_window_extent().width <= figure.bbox.width:
+            break
+        legend.remove()
+    figure.set_figheight(figure.get_figheight() + legend.get_window_extent().height / figure.dpi)
 
 
 def _looks(lines: list[Line]) -> dict[str, dict[str, Any]]:
@@ -67,14 +126,16 @@ def _looks(lines: list[Line]) -> dict[str, dict[str, Any]]:
     styles = styles_of(line.algorithm for line in lines)
     variants: Counter[str] = Counter()
     looks = {}
-    for label, algorithm in dict.fromkeys((line.label, line.algorithm) for line in lines):
-        looks[label] = {
+    for line in {line.label: line for line in lines}.values():
+        algorithm = line.algorithm
+        looks[line.label] = {
             "color": styles[algorithm].colour,
             "marker": styles[algorithm].marker,
             "linestyle": _DASHES[variants[algorithm] % len(_DASHES)],
             "fillstyle": _FILLS[variants[algorithm] % len(_FILLS)],
-            "markersize": 5.5,
-            "linewidth": 1.3,
+            "zorder": _DEPTHS.get(algorithm, 2),
+            "linewidth": rcParams["lines.linewidth"] * (1.5 if algorithm == DEFAULT else 1),
+            **line.look,
         }
         variants[algorithm] += 1
     return looks
@@ -93,13 +154,11 @@ def _draw_panel(
     log_x = log_x and any(x > 0 for x in places)
     axes.set(xscale="log" if log_x else "linear", yscale="log" if log_y else "linear")
     drawn = {
-        line.label
-        for line in panel.lines
-        if _draw_line(axes, line, numeric, looks[line.label] | {"zorder": _depth(line)})
+        line.label for line in panel.lines if _draw_line(axes, line, numeric, looks[line.label])
     }
-    axes.set_title(_literal(panel.title), fontsize=10)
-    axes.set_xlabel(_literal(plot.x_label or _axis_label(layout.x)))
-    axes.set_ylabel(_literal(plot.y_label or _axis_label(layout.least or panel.metric)))
+    axes.set_title(_literal(panel.title), fontsize="medium")
+    axes.set_xlabel(_text(plot.x_label or axis_label(layout.x), plot))
+    axes.set_ylabel(_text(plot.y_label or axis_label(layout.least or panel.metric), plot))
     axes.grid(alpha=0.3)
     if not numeric:
         axes.tick_params(axis="x", labelrotation=30)
@@ -110,7 +169,7 @@ def _draw_panel(
 
 def _draw_line(axes: Axes, line: Line, numeric: bool, look: dict[str, Any]) -> bool:
     x = [point.x if numeric else _literal(str(point.x)) for point in line.points]
-    y, low, high = np.array([point[1:] for point in line.points]).T
+    y, low, high = np.array([point[1:4] for point in line.points]).T
     visible = np.isfinite(y) & ((y > 0) | (axes.get_yscale() == "linear"))
     on_log = axes.get_xscale() == "log"
     level = line.points[0].x is None or (on_log and x == [0])
@@ -130,11 +189,6 @@ def _draw_line(axes: Axes, line: Line, numeric: bool, look: dict[str, Any]) -> b
     return True
 
 
-def _depth(line: Line) -> float:
-    """Thin crosses go on top, where they hide nothing."""
-    return 3 if line.algorithm in ("oracle-ls", "genie-lmmse") else 2
-
-
 def _tick_settings(axes: Axes, places: list[float], log_x: bool) -> None:
     if len(places) <= 8:
         axes.set_xticks(places, [f"{place:g}" for place in places])
@@ -152,8 +206,8 @@ def _cut_off(axes: Axes, floor: float) -> None:
     axes.set_ylim(bottom=floor)
 
 
-def _axis_label(name: str) -> str:
-    return METRICS[name].label if name in METRICS else axis_label(name)
+def _text(text: str, plot: Plot) -> str:
+    return text if plot.math else _literal(text)
 
 
 def _literal(text: str) -> str:

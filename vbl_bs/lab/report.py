@@ -6,8 +6,11 @@ from html import escape
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.intervals import CONFIDENCE
+from vbl_bs.lab.study import Claim
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
@@ -17,13 +20,24 @@ section { border-top: 1px solid #d8dde4; margin-top: 2rem }
 h2 { font-size: 1.15rem }
 img { max-width: 100%; max-height: 44rem }
 a { color: #0b5cad }
+table { border-collapse: collapse; width: 100%; font-size: .92rem }
+th, td { text-align: left; padding: .25rem .5rem; border-top: 1px solid #d8dde4 }
+td + td { font-weight: 600; width: 30% }
 """
 
 
-class Exhibit(NamedTuple):
+class Caption(Struct, array_like=True):
+    """What the page says of a figure. It is stored, as a later run may draw only the others."""
+
     title: str
-    caption: str
+    text: str
     trials: int
+    claims: list[Claim] = []
+    other_releases: list[str] = []  # that ran some of its curves
+
+
+class Exhibit(NamedTuple):
+    caption: Caption
     png: bytes
     csv: bytes
 
@@ -31,7 +45,7 @@ class Exhibit(NamedTuple):
 def write_page(path: Path, heading: str, exhibits: Mapping[str, Exhibit]) -> None:
     """``exhibits`` are keyed by the names of their files."""
     links = "".join(
-        f'<li><a href="#{escape(name)}">{escape(exhibit.title or name)}</a></li>\n'
+        f'<li><a href="#{escape(name)}">{escape(exhibit.caption.title or name)}</a></li>\n'
         for name, exhibit in exhibits.items()
     )
     sections = "".join(_section(escape(name), exhibit) for name, exhibit in exhibits.items())
@@ -44,7 +58,8 @@ def write_page(path: Path, heading: str, exhibits: Mapping[str, Exhibit]) -> Non
 <style>{_STYLE}</style>
 <h1>{escape(heading)}</h1>
 <p>The curves of a figure share their random draws. Bars are {CONFIDENCE:.0%} confidence
-intervals of the mean.</p>
+intervals of the mean. The verdicts on a source's claims are those of the full run with the shipped
+settings, and docs/reproduction.md gives the numbers behind them.</p>
 <nav><ul>
 {links}</ul></nav>
 {sections}</html>
@@ -54,11 +69,18 @@ intervals of the mean.</p>
 
 
 def _section(name: str, exhibit: Exhibit) -> str:
-    title = escape(exhibit.title) or name
+    caption = exhibit.caption
+    title = escape(caption.title) or name
+    kept = "".join(f" It has curves from vbl-bs {escape(r)}." for r in caption.other_releases)
     return f"""<section id="{name}">
 <h2>{title}</h2>
 <img alt="{title}" src="data:image/png;base64,{b64encode(exhibit.png).decode()}">
-<p>{escape(exhibit.caption)} Trials at each point: {exhibit.trials}.
+<p>{escape(caption.text)} Trials at each point: {caption.trials}.{kept}
 <a download="{name}.csv" href="data:text/csv;base64,{b64encode(exhibit.csv).decode()}">CSV</a></p>
-</section>
+{_verdicts(caption.claims)}</section>
 """
+
+
+def _verdicts(claims: list[Claim]) -> str:
+    rows = "".join(f"<tr><td>{escape(c.claim)}<td>{escape(c.verdict)}\n" for c in claims)
+    return rows and f"<table>\n<tr><th>The source's claim<th>Does it reproduce?\n{rows}</table>\n"

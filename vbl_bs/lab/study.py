@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
@@ -33,10 +33,21 @@ class Plot(Struct, frozen=True, kw_only=True):
     floor: Level | None = None  # the bottom of the y axis
     least: str | None = None  # draw the least value of this setting at which y falls to ``level``
     level: Level = -10.0
+    width: Annotated[float, Meta(ge=2, le=40)] | None = None  # in inches, with type for print
+    title: bool = True
+    font: Literal["sans", "serif"] = "sans"
+    math: bool = False  # whether text between dollar signs is mathematics
 
     @property
     def metrics(self) -> list[str]:
         return [spelled(name) for name in as_list(self.y)]
+
+
+class Claim(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a source says of a figure, and whether that reproduces."""
+
+    claim: str
+    verdict: str
 
 
 class Study(Struct, frozen=True, kw_only=True):
@@ -44,6 +55,7 @@ class Study(Struct, frozen=True, kw_only=True):
 
     title: str = ""
     caption: str = ""
+    claims: list[Claim] = []
     trials: Trials = 20
     quick_trials: Trials = 3
     metrics: tuple[str, ...] = ("nmse_db", "rounds", "message_bytes")

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from itertools import cycle
 from typing import Any, NamedTuple
 
+from vbl_bs.lab.metrics import METRICS
+
 
 class Style(NamedTuple):
     name: str
@@ -26,11 +28,17 @@ STYLES = {
     "vem": Style("VEM", "#9f86e0", "d"),
     "ag-sbl": Style("AG-SBL", "#880e4f", "*"),
     "weighted-l1": Style("Weighted l1", "#607d3b", "H"),
+    "ls": Style("LS", "#5d6d7e", "1"),
+    "lmmse": Style("LMMSE", "#2e86c1", "2"),
+    "omp": Style("OMP", "#239b56", "8"),
+    "etype2": Style("eType II (model)", "#1b1464", "4"),
     "oracle-ls": Style("Oracle LS", "#000000", "x"),
     "genie-lmmse": Style("Genie LMMSE", "#777777", "+"),
     "perfect": Style("Perfect CSI", "#aaaaaa", "."),
 }
-_SPARE = (("#ff00ff", "8"), ("#00c853", "1"), ("#304ffe", "2"), ("#ffab00", "3"), ("#37474f", "4"))
+# The keys with which a curve chooses its own look, and matplotlib's names for them.
+LOOKS = {"colour": "color", "color": "color", "marker": "marker", "dash": "linestyle"}
+_SPARE = (("#ff00ff", "3"), ("#00c853", "|"), ("#304ffe", "_"), ("#ffab00", "o"), ("#37474f", "s"))
 
 # A setting's axis label, and its form in a legend.
 _SETTINGS = {
@@ -45,6 +53,10 @@ _SETTINGS = {
     "cluster_rows": ("Cluster sparsity (rows)", "{} cluster rows"),
     "user_rows": ("User sparsity (rows)", "{} user rows"),
     "failed_pus": ("Failed PUs", "{} PUs failed"),
+    "speed_kmh": ("Speed (km/h)", "{} km/h"),
+    "csi_age": ("Age of the CSI (frames)", "{} frames old"),
+    "combination": ("Parameter combination", "combination {}"),
+    "comb": ("Subbands for each one sounded", "1 subband in {}"),
     "at_round": ("Round", "round {}"),
     "at_pu": ("PU", "PU {}"),
 }
@@ -65,8 +77,11 @@ def styles_of(algorithms: Iterable[str]) -> dict[str, Style]:
     return {a: STYLES.get(a) or Style(a, *next(spare)) for a in dict.fromkeys(algorithms)}
 
 
-def axis_label(setting: str) -> str:
-    return _SETTINGS[setting][0] if setting in _SETTINGS else setting
+def axis_label(name: str) -> str:
+    """Of a metric or a setting."""
+    if name in METRICS:
+        return METRICS[name].label
+    return _SETTINGS[name][0] if name in _SETTINGS else name
 
 
 def describe(setting: str, value: Any) -> str:

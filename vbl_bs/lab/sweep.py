@@ -6,12 +6,14 @@ from itertools import chain
 from pathlib import Path
 
 from vbl_bs.files.config import Station
+from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case, Ensemble, expand
-from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, Journal, open_journal
+from vbl_bs.lab.folder import LATEX, MARKDOWN, SUMMARY, TRIALS, Journal, open_journal, outputs
 from vbl_bs.lab.lines import PlotLayout
 from vbl_bs.lab.study import Study
 from vbl_bs.lab.tables import Results, find_baselines
 from vbl_bs.lab.trial import Record, Trial
+from vbl_bs.lab.wide_tables import latex, markdown, wide_tables
 from vbl_bs.lab.workers import Workers
 from vbl_bs.station.base_station import BaseStation
 
@@ -30,6 +32,10 @@ class Sweep:
         self.study = study
         self.cases = expand(study)
         PlotLayout.of(study.plot, self.cases)
+        if study.plot.math or any(case.look for case in self.cases):
+            from vbl_bs.lab.plots import check_drawable  # matplotlib is slow to import
+
+            check_drawable(study, self.cases)
         self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
 
     def run(
@@ -38,10 +44,11 @@ class Sweep:
         workers: Workers,
         redo: Collection[str] = (),
         progress: ProgressBar = _silent,
+        image_format: str = "png",
     ) -> Results:
         """Fill ``folder``. Each trial is saved as it ends, so a second call resumes the first."""
         study = self.study
-        with open_journal(folder, self.cases, redo) as journal:
+        with open_journal(folder, self.cases, redo, outputs(image_format)) as journal:
             # Cases that differ only in their labels are one computation.
             distinct = list({c.key: c for c in self.cases if c.key not in journal.closed}.values())
             total = len(distinct) * study.trials
@@ -51,7 +58,7 @@ class Sweep:
                     journal.add(records)
                     advance(len(records))
             results = Results(study, self.cases, self.baselines, journal.scores, journal.closed)
-            _write(results, folder)
+            _write(results, folder, image_format)
         return results
 
     def _finish(
@@ -81,9 +88,13 @@ class Sweep:
                     yield Trial(number, lacking, metrics)
 
 
-def _write(results: Results, folder: Path) -> None:
-    from vbl_bs.lab.plots import write_plot  # matplotlib is slow to import
+def _write(results: Results, folder: Path, image_format: str) -> None:
+    from vbl_bs.lab.plots import write_plot
 
     results.write_summary(folder / SUMMARY)
     results.write_trials(folder / TRIALS)
-    write_plot(results, folder / PLOT)
+    tables = wide_tables(results)
+    for name, form in ((MARKDOWN, markdown), (LATEX, latex)):
+        with atomic(folder / name) as draft:
+            draft.write_text(form(tables, results.study.plot.math), encoding="utf-8")
+    write_plot(results, [folder / f"plot.{suffix}" for suffix in {"png", image_format}])

@@ -1,7 +1,12 @@
 """One trial: draw its frames once, and give them to every case that shares them."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import islice
+from math import nan
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
 
@@ -9,9 +14,10 @@ import numpy as np
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.lab.cases import Case, Ensemble
-from vbl_bs.lab.metrics import METRICS, TIMES, Attempt
-from vbl_bs.lab.references import REFERENCES, reference_estimate
+from vbl_bs.files.sources import Source
+from vbl_bs.lab.cases import Case
+from vbl_bs.lab.metrics import METRICS, OF_A_REPORT, TIMES, Attempt, defined_mean
+from vbl_bs.lab.references import CODEBOOK, REFERENCES, reference_estimate
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.base_station import BaseStation
 from vbl_bs.station.in_process import InProcess, one_blas_thread
@@ -43,16 +49,18 @@ class Trial:
 
     def _records(self, station: BaseStation | None) -> Iterator[Record]:
         ensemble = self.cases[0].ensemble
+        source, config = ensemble.source(), ensemble.config
         # Random groups, graphs and link losses are drawn afresh too.
-        seed = int(np.random.SeedSequence([ensemble.config.seed, self.number]).generate_state(1)[0])
-        frames = self._frames(ensemble, seed)
-        shared = ensemble.source().keywords | {"seed": seed, "trace": "nser" in self.metrics}
+        seed = int(np.random.SeedSequence([config.seed, self.number]).generate_state(1)[0])
+        scene = _Scene(source, config.seed, source.trial(self.number, config.frames or 1))
+        shared = source.keywords | {"seed": seed, "trace": "nser" in self.metrics}
         sharing: dict[str, list[Case]] = {}
         for case in self.cases:
-            sharing.setdefault(repr(case.config.estimator), []).append(case)
+            estimator = repr((case.config.estimator, case.scoring.skip_frames))
+            sharing.setdefault(estimator, []).append(case)
         for cases in sharing.values():
             try:
-                attempts = self._attempts(cases[0], frames, shared, station)
+                attempts = self._attempts(cases[0], scene, shared, station)
                 yield from (Record(c.key, self.number, self._score(c, attempts)) for c in cases)
             except (InputError, StationError) as error:
                 raise type(error)(f"{cases[0]}, trial {self.number}: {error}") from None
@@ -60,44 +68,56 @@ class Trial:
                 error.add_note(f"This was {cases[0]}, trial {self.number}.")
                 raise
 
-    def _frames(self, ensemble: Ensemble, own_seed: int) -> list[Frame]:
-        """The next frames of a run, or a run of its own if they would share their scatterers."""
-        count = ensemble.config.frames or 1
-        lasting = ensemble.config.scenario.get("support_frames", 1) != 1
-        seed, first = (own_seed, 0) if lasting else (ensemble.config.seed, self.number * count)
-        return [ensemble.source().frame(seed, first + frame) for frame in range(count)]
-
     def _attempts(
-        self, case: Case, frames: list[Frame], shared: dict[str, Any], station: BaseStation | None
+        self, case: Case, scene: _Scene, shared: dict[str, Any], station: BaseStation | None
     ) -> list[Attempt]:
+        """One for each frame that is scored."""
         keywords, name = shared | case.config.estimator, case.algorithm
+        scored = scene.indices[case.scoring.skip_frames :]
+        remembers = name not in REFERENCES and (keywords.get("track") or keywords.get("predict"))
+        frames = {index: scene.frame(index) for index in (scene.indices if remembers else scored)}
         if set(TIMES) & set(self.metrics) and (name, station) not in _warm:
-            _estimates(frames[:1], keywords | {"faults": []}, station)  # imports are not timed
+            first = dict(islice(frames.items(), 1))
+            _estimates(first, keywords | {"faults": []}, station)  # imports are not timed
             _warm.add((name, station))
         if station:
             _ = station.pu_pids  # it waits for any that the last case killed
         wall, processor = perf_counter(), thread_time()
-        estimates = _estimates(frames, keywords, station)
+        estimates = dict(zip(frames, _estimates(frames, keywords, station), strict=True))
         times = (perf_counter() - wall) / len(frames), (thread_time() - processor) / len(frames)
-        if not all(np.isfinite(estimate.H_hat).all() for estimate in estimates):
+        if not all(np.isfinite(estimate.H_hat).all() for estimate in estimates.values()):
             raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
         centralized = name in REFERENCES or registry.lookup(name).centralized
-        sounding = case.ensemble.source().sounding
+        sounding = scene.source.sounding
         snr_db = sounding.snr_db if sounding and sounding.noise_var is None else None
-        pairs = zip(frames, estimates, strict=True)
-        return [Attempt(frame, estimate, centralized, snr_db, *times) for frame, estimate in pairs]
+        return [
+            Attempt(frames[i], estimates[i], partial(scene.later, i), centralized, snr_db, *times)
+            for i in scored
+        ]
 
     def _score(self, case: Case, attempts: list[Attempt]) -> dict[str, float]:
-        return {
-            name: sum(METRICS[name].score(a, case.scoring) for a in attempts) / len(attempts)
-            for name in self.metrics
-        }
+        """Each metric's mean over the frames in which it is defined."""
+        scores = dict.fromkeys(self.metrics, nan)
+        for name in self.metrics:
+            if case.algorithm != CODEBOOK or name in OF_A_REPORT:
+                each = [METRICS[name].score(attempt, case.scoring) for attempt in attempts]
+                scores[name] = defined_mean(np.array(each, float))
+        return scores
+
+
+class _Scene:
+    """A trial's frames and channels. Each is drawn when a case first needs it."""
+
+    def __init__(self, source: Source, seed: int, indices: range) -> None:
+        self.source, self.indices = source, indices
+        self.frame = cache(partial(source.frame, seed))
+        self.later = cache(partial(source.ahead, seed))
 
 
 def _estimates(
-    frames: list[Frame], keywords: dict[str, Any], station: BaseStation | None
+    frames: dict[int, Frame], keywords: dict[str, Any], station: BaseStation | None
 ) -> list[Estimate]:
-    if (name := keywords["algorithm"]) in REFERENCES:
-        return [reference_estimate(name, frame, keywords["array"]) for frame in frames]
+    if keywords["algorithm"] in REFERENCES:
+        return [reference_estimate(frame, index, keywords) for index, frame in frames.items()]
     # A new driver, so that no algorithm's time gains from the pilots that another prepared.
-    return list((station or InProcess()).stream(frames, **keywords))
+    return list((station or InProcess()).stream(frames.values(), **keywords))

@@ -1,7 +1,7 @@
-"""What an estimate is worth on the downlink: eqs. 45-48 of the D-VBL paper.
+"""Link-level metrics: what an estimate is worth on the downlink. Equations are the D-VBL paper's.
 
 H and H_hat are (K, M, N), or (K, S, M, N) with each subband precoded alone. ``power`` is the
-station's total, split equally over the K M streams. ``noise_var`` is a scalar or (K,), and is
+station's total, split equally over the streams. ``noise_var`` is a scalar or (K,), and is
 above zero. A user knows its own effective channel H_k W_k.
 """
 
@@ -48,18 +48,58 @@ def spectral_efficiency(
     H: Array,
     power: float,
     noise_var: Array | float = 1.0,
-    pilots: int = 0,
+    pilots: float = 0,
     coherence: int = COHERENCE,
 ) -> float:
     """Eq. 46 for one frame, in bit/s/Hz, summed over users. Streams are independent."""
     K, M = len(H), H.shape[-2]
     gains = _gains(H_hat, H, power, noise_var).reshape(-1, K, M, K * M)
-    others = gains * (np.arange(K * M) // M != np.arange(K)[:, None, None])
-    with_own, without = (
-        np.linalg.slogdet(np.eye(M) + G @ hermitian(G)).logabsdet for G in (gains, others)
-    )
-    bits = (with_own - without).sum(axis=1).mean() / np.log(2)
-    return float(max(1 - pilots / coherence, 0) * bits)
+    return max(1 - pilots / coherence, 0) * _sum_bits(gains)
+
+
+def leading_directions(H: Array, bundle: int = 1) -> Array:
+    """The unit row along which each ``bundle`` of subbands has the most energy: (K, bundles, N).
+
+    It is the conjugate of the leading eigenvector of H^H H, and zero where H is.
+    """
+    K, (M, N) = len(H), H.shape[-2:]
+    bands = H.reshape(K, -1, M, N)
+    bundle = min(bundle, bands.shape[1])
+    padding = [(0, 0), (0, -bands.shape[1] % bundle), (0, 0), (0, 0)]
+    rows = np.pad(bands, padding).reshape(K, -1, bundle * M, N)
+    combiner = np.linalg.eigh(rows @ hermitian(rows)).eigenvectors[..., -1:]
+    return _unit((hermitian(combiner) @ rows)[:, :, 0], axis=-1)
+
+
+def sgcs(H_hat: Array, H: Array, bundle: int = 1) -> float:
+    """The squared generalized cosine similarity of the leading eigenvectors, as 3GPP scores CSI.
+
+    It is averaged over the users and bundles that have a channel. NaN if none has.
+    """
+    true = leading_directions(H, bundle)
+    cosines = abs2(np.vecdot(leading_directions(H_hat, bundle), true))[true.any(axis=-1)]
+    return float(cosines.mean()) if cosines.size else float("nan")
+
+
+def sum_rate(
+    H_hat: Array,
+    H: Array,
+    power: float,
+    noise_var: Array | float = 1.0,
+    overhead: float = 0.0,
+    bundle: int = 1,
+) -> float:
+    """In bit/s/Hz, with one stream a user, less the share ``overhead`` that the pilots take.
+
+    The station zero-forces the users' estimated leading eigenvectors, with one precoder for each
+    ``bundle`` of subbands. Each user combines its antennas for the highest SINR.
+    """
+    K, (M, N) = len(H), H.shape[-2:]
+    bands = H.reshape(K, -1, M, N)
+    W = zero_forcing(leading_directions(H_hat, bundle).swapaxes(0, 1))
+    amplitude = np.sqrt(power / K / np.broadcast_to(noise_var, K))
+    gains = amplitude[:, None, None, None] * (bands @ W[np.arange(bands.shape[1]) // bundle])
+    return max(1 - overhead, 0) * _sum_bits(gains.swapaxes(0, 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +148,16 @@ class PowerModel:
 def bayesian_operations(antennas: int, pilots: int, columns: int, rounds: float) -> float:
     """The paper's C = (T^3 + N^2 T) M K I_t. ``columns`` is M K, or M |C_l| for one PU."""
     return (pilots**3 + antennas**2 * pilots) * columns * rounds
+
+
+def _sum_bits(gains: Array) -> float:
+    """The users' total of log2 det(I + SINR). ``gains`` is (S, K, M, streams), user by user."""
+    K, streams = gains.shape[1], gains.shape[-1]
+    others = gains * (np.arange(streams) * K // streams != np.arange(K)[:, None, None])
+    with_own, without = (
+        np.linalg.slogdet(np.eye(G.shape[-2]) + G @ hermitian(G)).logabsdet for G in (gains, others)
+    )
+    return float((with_own - without).sum(axis=1).mean() / np.log(2))
 
 
 def _gains(H_hat: Array, H: Array, power: float, noise_var: Array | float) -> Array:

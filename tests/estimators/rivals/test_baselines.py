@@ -1,0 +1,123 @@
+"""LS, LMMSE, OMP and the codebook, against closed forms and channels that they can hold exactly."""
+
+import numpy as np
+import pytest
+
+import vbl_bs
+from vbl_bs.estimators.rivals import etype2
+from vbl_bs.signal import link
+from vbl_bs.signal.algebra import complex_normal, hermitian
+from vbl_bs.signal.metrics import error_ratios, mean_db
+
+PANEL = {"array": "upa:4x2x2", "antennas": 16, "users": 4, "clusters": 2, "channel": "multipath"}
+PANEL |= {"common_paths": 0, "cluster_paths": 0, "user_paths": 1}
+CELLS = {
+    "few pilots": PANEL | {"pilots": 6},
+    "many pilots": PANEL | {"pilots": 24, "pilot_kind": "qpsk", "snr_db": 0},
+    "subbands": PANEL | {"pilots": 8, "subbands": 4, "subband_pilots": "different", "comb": 2},
+    "real": {"channel": "joint", "real": True, "antennas": 16, "pilots": 9, "common_rows": 2},
+}
+
+
+@pytest.fixture(params=["in process", "station"])
+def driver(request):
+    return vbl_bs if request.param == "in process" else request.getfixturevalue("station")
+
+
+def gap_db(a, b):
+    return mean_db(error_ratios(a.reshape(b.shape), b))
+
+
+def run(driver, frame, array, algorithm, **settings):
+    (estimate,) = driver.stream([frame], array=array, algorithm=algorithm, bits=None, **settings)
+    return estimate
+
+
+def draw(cell):
+    scenario = vbl_bs.Scenario(**CELLS[cell])
+    frame = scenario.frame(seed=1)
+    return frame, scenario.array, frame.R.reshape(len(frame.R), -1, *frame.R.shape[-2:])
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_ls_is_the_pseudoinverse(cell, driver):
+    frame, array, R = draw(cell)
+    assert gap_db(run(driver, frame, array, "ls").H_hat, R @ np.linalg.pinv(frame.Q)) < -100
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_lmmse_with_a_flat_prior_has_its_closed_form(cell, driver):
+    frame, array, R = draw(cell)
+    Q, noise = np.array(frame.Q, ndmin=4), frame.noise_var[:, None, None, None]
+    pilot = np.mean(abs(Q) ** 2, (1, 2, 3), keepdims=True) * Q.shape[-2]
+    power = (np.mean(abs(R) ** 2, (1, 2, 3), keepdims=True) - noise) / pilot
+    seen = power * hermitian(Q)
+    expected = R @ np.linalg.solve(seen @ Q + noise * np.eye(Q.shape[-1]), seen)
+    assert gap_db(run(driver, frame, array, "lmmse").H_hat, expected) < -100
+
+
+@pytest.mark.parametrize("algorithm", ["ls", "lmmse"])
+@pytest.mark.parametrize("pilots", [8, 32])
+def test_the_linear_estimators_predict_their_error(algorithm, pilots):
+    cell = {"channel": "iid", "antennas": 16, "users": 200, "snr_db": 5}
+    frame = vbl_bs.Scenario(**cell, pilots=pilots).frame()
+    estimate = run(vbl_bs, frame, "ula", algorithm)
+    error = np.mean(abs(estimate.H_hat - frame.H) ** 2)
+    assert estimate.error_var.mean() == pytest.approx(error, rel=0.1)
+
+
+def paths_on_a_grid(rng, users, subbands, paths):
+    """H (K, S, 2, 64) on an 8 x 4 x 2 panel, whose paths lie on the 4 times oversampled grid."""
+    waves = [
+        np.exp(2j * np.pi * rng.integers(4 * n, size=(users, paths, 1)) * np.arange(n) / (4 * n))
+        for n in (subbands, 8, 4)
+    ]
+    gains = complex_normal(rng, (users, paths, 2, 2))
+    return np.einsum("kjs,kjc,kjr,kjmp->ksmpcr", *waves, gains).reshape(users, subbands, 2, 64)
+
+
+def test_omp_finds_a_few_paths_from_two_pilots_and_no_sparsity_level(driver):
+    rng = np.random.default_rng(0)
+    H, Q = paths_on_a_grid(rng, 3, 32, paths=2), complex_normal(rng, (32, 64, 2)) / 8
+    H[2] = 0
+    R = H @ Q + 0.01 * complex_normal(rng, (3, 32, 2, 2))
+    estimate = run(driver, vbl_bs.Frame(R, Q, 1e-4, [0, 1, 1]), "upa:8x4x2", "omp")
+    assert gap_db(estimate.H_hat[:2], H[:2]) < -45
+    assert np.mean(abs(estimate.H_hat[2]) ** 2) < 1e-4
+    assert estimate.converged
+
+
+@pytest.mark.parametrize("cell", CELLS)
+def test_omp_beats_least_squares_on_each_kind_of_data(cell):
+    frame, array, _ = draw(cell)
+    omp, ls = (run(vbl_bs, frame, array, name).H_hat for name in ("omp", "ls"))
+    assert omp.dtype == frame.H.dtype
+    assert gap_db(omp, frame.H) < gap_db(ls, frame.H) - 1
+
+
+@pytest.mark.parametrize("algorithm", ["ls", "lmmse", "omp"])
+def test_a_blocked_user_gets_zeros(algorithm):
+    frame, array, _ = draw("few pilots")
+    frame.R[1] = 0
+    H_hat = run(vbl_bs, frame, array, algorithm).H_hat
+    assert H_hat.any(axis=(1, 2)).tolist() == [True, False, True, True]
+
+
+@pytest.mark.parametrize(("combination", "bits"), [(2, 96), (4, 177), (6, 289)])
+def test_the_length_of_a_report(combination, bits):
+    """Counted field by field, for 64 ports and 13 subbands."""
+    assert etype2.Codebook((2, 8, 4), 52, etype2.COMBINATIONS[combination]).bits == bits
+
+
+@pytest.mark.parametrize("subbands", [1, 13])
+def test_a_single_path_costs_only_the_rounding_of_one_coefficient(subbands):
+    H = paths_on_a_grid(np.random.default_rng(1), 20, subbands, paths=1)
+    codebook = etype2.Codebook((2, 8, 4), subbands, etype2.COMBINATIONS[2])
+    assert 0.99 < link.sgcs(codebook.precoders(H)[:, :, None], H) < 1
+
+
+def test_a_report_has_no_more_beams_than_its_combination():
+    H = complex_normal(np.random.default_rng(2), (1, 13, 2, 64))
+    (W,) = etype2.Codebook((2, 8, 4), 13, etype2.COMBINATIONS[2]).precoders(H)
+    assert np.linalg.matrix_rank(W.reshape(26, 32)) <= 2
+    assert np.count_nonzero(np.linalg.norm(np.fft.fft(W, axis=0), axis=1) > 1e-9) <= 4

@@ -1,0 +1,113 @@
+"""Figures and tables that go into a paper."""
+
+import re
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.lab.test_figures import Page, figure_of
+from vbl_bs.lab.figures import load_figures
+from vbl_bs.lab.wide_tables import WideTable, latex, markdown
+
+HEAD = "trials = 2\nmetrics = []\ntitle = 'My title'"
+GRID = "[grid]\nalgorithm = ['sbl', 'oracle-ls']\nsnr_db = [20, -5]"
+AWKWARD = [r"a|b \input{x} 5%", "<b>x</b> & *y*", "[z](u) $1 `c` $2", "_a_ #~^", "two\nlines"]
+
+
+def cells(text):
+    """Of Markdown tables, as a parser of CommonMark reads them."""
+    tokens = MarkdownIt("commonmark").enable("table").parse(text)
+    inline = [token.children for token in tokens if token.type == "inline"][1:]
+    assert {child.type for children in inline for child in children} == {"text"}
+    return ["".join(child.content for child in children) for children in inline]
+
+
+def test_a_pdf_has_the_width_asked_for_and_embedded_truetype(lab):
+    lab.write(HEAD, GRID)
+    lab.sweep("--format PDF --set plot.width=3.5 --set plot.font=serif")
+    pdf = Path("out/plot.pdf").read_bytes()
+    assert re.search(rb"/MediaBox \[ 0 0 252 ", pdf)
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+
+
+def test_reproduce_gives_the_format_and_the_tables_by_name(lab):
+    lab.write(HEAD, GRID)
+    assert lab.status("reproduce study.toml -o out --format svg --set plot.title=false")[0] == 0
+    names = {path.name for path in Path("out").glob("study.*")}
+    assert names == {f"study.{end}" for end in ("png", "svg", "csv", "md", "tex")}
+    svg = Path("out/study.svg").read_text()
+    assert "Oracle LS" in svg
+    assert "My title" not in svg
+
+
+@pytest.mark.parametrize(("command", "mine"), [("sweep", "plot.pdf"), ("reproduce", "study.pdf")])
+def test_a_new_format_does_not_overwrite_a_users_file(lab, command, mine):
+    lab.write(HEAD, GRID)
+    assert lab.status(f"{command} study.toml -o out")[0] == 0
+    Path("out", mine).write_text("mine")
+    assert "would be lost" in lab.status(f"{command} study.toml -o out --format pdf")[1]
+    assert Path("out", mine).read_text() == "mine"
+
+
+def test_a_narrow_figure_holds_its_legend_and_a_curve_has_its_own_look(lab, no_plots):
+    mine = r"{ label = '$\alpha$', algorithm = 'sbl', colour = 'teal', marker = 'v', dash = ':' }"
+    head = f"curves = [{mine}, {{ algorithm = 'oracle-ls' }}, {{ algorithm = 'genie-lmmse' }}]"
+    figure = figure_of(lab, head, "[grid]\nsnr_db = [0, 9]\n[plot]\nwidth = 3.5\nmath = true")
+    (axes,), (legend,) = figure.axes, figure.legends
+    line, box = axes.lines[0], legend.get_window_extent()
+    assert (line.get_color(), line.get_marker(), line.get_linestyle()) == ("teal", "v", ":")
+    assert legend.texts[0].get_text() == r"$\alpha$"
+    assert 0 <= box.x0 < box.x1 <= figure.bbox.width == 3.5 * figure.dpi
+    assert not box.overlaps(axes.get_tightbbox())
+
+
+@pytest.mark.parametrize(
+    ("head", "cause"),
+    [
+        ("curves = [{ color = 'bleu' }]", "bleu"),
+        ("curves = [{ marker = 'round' }]", "round"),
+        ("curves = [{ dash = 'wavy' }]", "wavy"),
+        ("colour = 'red'", "belongs to one curve"),
+        ("title = '$\\nonsense$'\nplot.math = true", "not mathematics"),
+    ],
+)
+def test_what_cannot_be_drawn_is_refused_before_any_work(lab, head, cause):
+    lab.write(head)
+    assert cause in lab.refusal()
+    assert not Path("out").exists()
+
+
+def test_the_wide_table_has_the_means_and_is_printed(lab, no_plots, monkeypatch):
+    lab.write(HEAD, GRID)
+    monkeypatch.setattr("click.echo", lambda text, **_: printed.append(text))
+    printed = []
+    a, b, c, d = (f"{float(row['mean']):.1f}" for row in lab.sweep())
+    table = Path("out/table.md").read_text()
+    assert cells(table) == ["SNR (dB)", "-5", "20", "Per-user SBL", b, a, "Oracle LS", d, c]
+    assert printed[0] == table
+    assert (
+        f"Oracle LS & {d} & {c} \\\\".replace("& -", "& $-$") in Path("out/table.tex").read_text()
+    )
+
+
+def test_labels_stay_text_in_tables():
+    tables = [WideTable("h", ["x"], [[label] for label in AWKWARD])]
+    assert cells(markdown(tables))[1:] == [label.replace("\n", " ") for label in AWKWARD]
+    rows = latex(tables).splitlines()[7:12]
+    assert rows[0] == r"a\textbar{}b \textbackslash{}input\{x\} 5\% \\"
+    assert not re.search(r"(?<!\\)[$&%#_^~<]|^\[", "".join(rows))
+    assert r"$\alpha_1$ \& b" in latex([WideTable("h", [r"$\alpha_1$ & b"], [])], math=True)
+
+
+def test_the_page_has_the_verdicts_of_the_manual(lab):
+    manual = (Path(__file__).parents[2] / "docs/reproduction.md").read_text(encoding="utf-8")
+    rows = [
+        line.replace("**", "").split(" | ") for line in re.findall(r"(?m)^\| (\d.*) \|$", manual)
+    ]
+    claims = [claim for sweep in load_figures([]).values() for claim in sweep.study.claims]
+    assert {(c.claim, c.verdict) for c in claims} == {(row[1], row[3]) for row in rows}
+    lab.write(f"{HEAD}\nclaims = [{{ claim = '<i>It works', verdict = 'Nearly' }}]", GRID)
+    assert lab.status("reproduce study.toml -o out")[0] == 0
+    assert "<i>It worksNearly" in Page("out/index.html").text
