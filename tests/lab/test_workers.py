@@ -143,7 +143,7 @@ def denied(names):
     return type("Module", (types.ModuleType,), {"__getattribute__": look_up})
 
 import fcntl
-os.__class__ = denied({"getppid", "fork", "killpg"})
+os.__class__ = denied({"getppid", "fork", "killpg", "sysconf"})
 signal.__class__ = denied({"pthread_sigmask", "SIGKILL"})
 fcntl.__class__ = denied({"lockf", "flock"})
 """
