@@ -20,7 +20,7 @@ from ccu.placement import place
 from ccu.run import EXCEPTION_STRIKES, Run, Seat
 from vbl_bs.limits import LIMITS
 from vbl_bs.wire import messages as m
-from vbl_bs.wire.recent import Recent
+from vbl_bs.wire.cache import Cache
 
 log = logging.getLogger("vbl_bs.ccu")
 
@@ -49,7 +49,7 @@ class Broker:
         self._now = 0.0
         self._subscribers: set[bytes] = set()
         self._waiting: dict[bytes, tuple[int, float]] = {}  # for a Welcome: PUs wanted, until
-        self._pilots: Recent[bytes] = Recent(4)
+        self._cache = Cache(4)
         self._seat_ids = count()
         self._news: deque[m.Event] = deque(maxlen=64)  # what hit no job, for the next result
         self._opens: float | None = None  # when work may start
@@ -79,7 +79,7 @@ class Broker:
         """``role`` is that of the key with which the peer authenticated."""
         self._now = now
         match role, message:
-            case "pu", m.Report() | m.Progress() | m.Finish() | m.Raised() as about_seat:
+            case "pu", m.Report() | m.Replayed() | m.Finish() | m.Raised() as about_seat:
                 self._hear(peer, about_seat)
             case "pu", m.Alive():
                 if member := self.members.get(peer):
@@ -98,7 +98,7 @@ class Broker:
     def tick(self, now: float) -> None:
         """Call this a few times a second: it finds stuck PUs, and clients that have left."""
         self._now = now
-        self.outbox += [(client, m.Working()) for client in {run.client for run in self.runs}]
+        self.outbox += [(run.client, m.Working(run.ticket, len(run.log))) for run in self.runs]
         for member in list(self.members.values()):
             if now - member.heard > self.setup.patience + 2 * m.PULSE and self._owed(member):
                 self._expel(member, "pu-stuck", f"made no progress in {self.setup.patience:g} s")
@@ -157,11 +157,16 @@ class Broker:
 
         if any((run.client, run.ticket) == (client, submit.ticket) for run in self.runs):
             return self.drop("stale")
-        if submit.pilots is not None:
-            submit = replace(submit, digest=sha256(submit.pilots).digest())
-        pilots = self._pilots.use(submit.digest, submit.pilots) or submit.pilots
-        if pilots is None:
-            return answer("need-pilots")
+        digests = submit.inputs.lasting
+        if len(digests) != len(submit.parts) or any(
+            part is not None and sha256(part).digest() != digest
+            for digest, part in zip(digests, submit.parts, strict=True)
+        ):
+            return answer("refused", "the job's parts do not fit their digests")
+        try:
+            parts = self._cache.receive(digests, submit.parts)
+        except KeyError:
+            return answer("need-parts")
         if len(self.runs) >= self.setup.queue:
             return answer("busy")
         if self.members and not self._able(submit.job.algorithm):
@@ -171,14 +176,14 @@ class Broker:
                 "and load that as a plug-in before the PUs start",
             )
         try:
-            observations = observations_of(submit, pilots)
-            self.runs.append(Run(client, submit, pilots, observations, self._now))
-        except (ValueError, TypeError) as error:
+            observations = observations_of(submit, parts)
+            self.runs.append(Run(client, submit, parts, observations, self._now))
+        except (ValueError, TypeError, IndexError) as error:
             self.drop("malformed")
             answer("refused", str(error))
         return None
 
-    def _hear(self, peer: bytes, message: m.Report | m.Progress | m.Finish | m.Raised) -> None:
+    def _hear(self, peer: bytes, message: m.Report | m.Replayed | m.Finish | m.Raised) -> None:
         member = self.members.get(peer)
         named = (seat for run in self.runs for seat in run.seats if seat.id == message.seat)
         seat = next((seat for seat in named if seat.member is member), None)
@@ -192,7 +197,7 @@ class Broker:
             detail = f"PU {seat.member.number} raised {message.detail}"
             seat.run.note("pu-error", detail, seat.member)
             seat.run.lose(seat, EXCEPTION_STRIKES)
-        elif isinstance(message, m.Progress) or seat.run.accept(seat, message):
+        elif isinstance(message, m.Replayed) or seat.run.accept(seat, message):
             seat.begun = True
             seat.usage.seconds += message.seconds
         else:

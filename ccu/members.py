@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from itertools import count
 
+from vbl_bs.wire.cache import Cache
 from vbl_bs.wire.messages import Join
-from vbl_bs.wire.recent import Recent
 
 
 @dataclass(eq=False)
@@ -17,7 +17,7 @@ class Member:
     algorithms: frozenset[str]
     joined: float
     heard: float  # when it last spoke, or was last given work while idle
-    pilots: Recent[bool] = field(default_factory=Recent)
+    cache: Cache = field(default_factory=Cache)
 
 
 def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> Member:

@@ -6,12 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 
 from ccu.members import Member
-from vbl_bs.estimators.ledger import Ledger, Round
+from vbl_bs.rounds.ledger import Ledger, Round
 from vbl_bs.wire.messages import (
     Assign,
     Event,
     Finish,
-    PackedAnswer,
     Report,
     Result,
     Status,
@@ -47,7 +46,12 @@ class Run:
     """Each cluster is an orphan, seated, lost or answered. Rounds close while none is an orphan."""
 
     def __init__(
-        self, client: bytes, submit: Submit, pilots: bytes, observations: list[bytes], now: float
+        self,
+        client: bytes,
+        submit: Submit,
+        parts: dict[bytes, bytes],
+        observations: list[bytes],
+        now: float,
     ) -> None:
         self.client = client
         self.submitted = now
@@ -63,11 +67,10 @@ class Run:
         self.events: list[Event] = []
         self.ledger = Ledger(self.job, observations)
         self.log: list[Round] = []
-        self._pilots, self._digest = pilots, submit.digest
-        self._observations, self._memory, self._faults = observations, submit.memory, submit.faults
-        self._answers: list[PackedAnswer] = [{} for _ in observations]
+        self._inputs, self._parts = submit.inputs, parts
+        self._observations, self._faults = observations, submit.faults
+        self._outcomes = [b""] * len(observations)
         self._usage: list[Usage] = []
-        self._pilot_bytes = 0
 
     def users(self, clusters: list[int]) -> int:
         return self.job.frames * sum(len(self.job.clusters[cluster]) for cluster in clusters)
@@ -90,15 +93,24 @@ class Run:
             self.note("replay", f"PU {member.number} {detail}", member)
         observations = [self._observations[slot] for slot in slots]
         seat.usage.bytes_received += sum(map(len, observations))
-        pilots = None if member.pilots.use(self._digest, True) else self._pilots
-        self._pilot_bytes += len(pilots or b"")
+        inputs = self._inputs.of(self.job, clusters)
+        parts = member.cache.send(inputs.lasting, self._parts)
+        self._count(dict(zip(inputs.lasting, parts, strict=True)))
         faults = [fault for fault in self._faults if fault.pu == member.number]
         self._faults = [fault for fault in self._faults if fault.pu != member.number]
-        memory = [self._memory[slot] for slot in slots]
         log = [self.deliver(closed, [seat])[0] for closed in self.log]
-        return Assign(
-            seat_id, self.job, clusters, observations, memory, self._digest, pilots, log, faults
-        )
+        return Assign(seat_id, self.job, clusters, observations, inputs, parts, log, faults)
+
+    def _count(self, sent: dict[bytes, bytes | None]) -> None:
+        """The lasting parts that travel count as the first frame's."""
+        tally = self.ledger.tallies[0]
+        for digest, part in sent.items():
+            if digest in self._inputs.pilots:
+                tally.pilot_bytes += len(part or b"")
+            elif digest in self._inputs.covariance:
+                tally.prior_bytes += len(part or b"")
+            else:
+                tally.memory_bytes += len(part or b"")
 
     def vacate(self, seat: Seat) -> None:
         """Take a seat back. Its clusters are orphans again."""
@@ -119,12 +131,12 @@ class Run:
         self.note(self.policy, detail, seat.member)
 
     def accept(self, seat: Seat, message: Report | Finish) -> bool:
-        """Take a seat's report or answers, unless they are stale, repeated or misshapen."""
+        """Take a seat's report or outcomes, unless they are stale, repeated or misshapen."""
         if isinstance(message, Finish):
-            if self.ledger.running or len(message.answers) != len(seat.slots):
+            if self.ledger.running or len(message.outcomes) != len(seat.slots):
                 return False
-            for slot, answer in zip(seat.slots, message.answers, strict=True):
-                self._answers[slot] = answer
+            for slot, outcome in zip(seat.slots, message.outcomes, strict=True):
+                self._outcomes[slot] = outcome
             self.seats.remove(seat)
             return True
         shape = message.number, len(message.messages), len(message.settled)
@@ -141,7 +153,7 @@ class Run:
 
     def close_round(self) -> Round:
         """Close the open round, in which no cluster is an orphan and every seat has reported."""
-        messages: list[bytes | None] = [None] * len(self._answers)
+        messages: list[bytes | None] = [None] * len(self._outcomes)
         settled = [True] * self.job.frames
         for seat in self.seats:
             assert seat.report
@@ -185,9 +197,9 @@ class Run:
         return None if self.seats or self.orphans else self.result("done")
 
     def result(self, status: Status, detail: str = "") -> Result:
-        answers = self._answers if status == "done" else []
-        totals = self.ledger.tallies, self.lost, self.events, self._usage, self._pilot_bytes
-        return Result(self.ticket, status, detail, answers, *totals)
+        outcomes = self._outcomes if status == "done" else []
+        totals = self.ledger.tallies, self.lost, self.events, self._usage
+        return Result(self.ticket, status, detail, outcomes, *totals)
 
 
 def _size(messages: list[bytes | None]) -> int:

@@ -64,5 +64,5 @@ def _work(connection: Connection, up: Socket, worker: Worker) -> None:
                 publish(m.Alive())
                 continue
             for reply in pulse.during(worker.handle(message)):
-                (publish if isinstance(reply, m.Report | m.Progress) else connection.send)(reply)
+                (publish if isinstance(reply, m.Report | m.Replayed) else connection.send)(reply)
     log.info("fenced", extra={"fields": {"reason": message.reason}})

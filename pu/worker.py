@@ -10,16 +10,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from vbl_bs.errors import InputError
-from vbl_bs.estimators.host import Host
-from vbl_bs.estimators.ledger import Round
 from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.rounds import per_user
+from vbl_bs.rounds.host import Host
+from vbl_bs.rounds.ledger import Round
 from vbl_bs.wire import messages as m
-from vbl_bs.wire.codec import pack_answer
-from vbl_bs.wire.recent import Recent
+from vbl_bs.wire.cache import Cache
 
 log = logging.getLogger("vbl_bs.pu")
 
-_Work = m.Report | m.Progress | m.Finish
+_Work = m.Report | m.Replayed | m.Finish
 
 
 class _Seat(NamedTuple):
@@ -33,7 +33,7 @@ class Worker:
     def __init__(self, allow_faults: bool = False) -> None:
         self.seats: dict[int, _Seat] = {}
         self._allow_faults = allow_faults
-        self._pilots: Recent[Sensing] = Recent()
+        self._cache = Cache()
 
     def handle(self, message: m.Message) -> Iterator[m.Message]:
         """The replies to a message, each as soon as it is ready."""
@@ -48,19 +48,22 @@ class Worker:
                 self.seats.pop(seat, None)
 
     def _take(self, assign: m.Assign) -> Iterator[_Work]:
-        sent = None if assign.pilots is None else Sensing.from_payload(assign.pilots)
-        sensing = self._pilots.use(assign.digest, sent) or sent
-        assert sensing, "the CCU mirrors this cache"
+        digests = assign.inputs.lasting
+        sent = [
+            Sensing.from_payload(part) if part and digest in assign.inputs.pilots else part
+            for digest, part in zip(digests, assign.parts, strict=True)
+        ]
+        inputs = assign.inputs.swapped(self._cache.receive(digests, sent).get)
         if assign.faults and not self._allow_faults:
             raise InputError("this station's PUs refuse faults: start them with --allow-faults")
-        yield m.Progress(assign.seat)
+        yield m.Replayed(assign.seat)
         _suffer(assign.faults, 0)
-        host = Host(assign.job, sensing, assign.clusters, assign.observations, assign.memory)
+        host = Host(assign.job, assign.clusters, assign.observations, inputs)
         self.seats[assign.seat] = _Seat(host, assign.faults)
         for closed in assign.log:
             self._step(assign.seat)
             host.absorb(closed)
-            yield m.Progress(assign.seat)
+            yield m.Replayed(assign.seat)
         yield self._next(assign.seat)
 
     def _advance(self, seat: int, closed: Round) -> Iterator[_Work]:
@@ -70,7 +73,7 @@ class Worker:
     def _next(self, seat: int) -> _Work:
         if not self.seats[seat].host.finished:
             return self._step(seat)
-        return m.Finish(seat, [pack_answer(a) for a in self.seats.pop(seat).host.answers])
+        return m.Finish(seat, list(map(per_user.encode, self.seats.pop(seat).host.outcomes)))
 
     def _step(self, seat: int) -> m.Report:
         held = self.seats[seat]

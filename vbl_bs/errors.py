@@ -1,13 +1,8 @@
 """The errors that users meet. Each message is one line, with the cause and the remedy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from vbl_bs.station.result import Estimate
+from typing import Any
 
 
 class InputError(ValueError):
@@ -17,7 +12,7 @@ class InputError(ValueError):
 class StationError(RuntimeError):
     """The station could not finish. ``finished`` holds the frames done before that, if any."""
 
-    finished: Estimate | None = None
+    finished: Any = None  # an Estimate
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

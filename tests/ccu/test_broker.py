@@ -1,6 +1,7 @@
 """The CCU's state machine, with real workers over a network that the tests control."""
 
 import zlib
+from hashlib import sha256
 from itertools import count
 
 import numpy as np
@@ -13,13 +14,15 @@ import vbl_bs
 from ccu.broker import Broker, Setup
 from ccu.run import MAX_STRIKES
 from pu.worker import Worker
-from vbl_bs.estimators.host import solve
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Node, Outcome, Step
 from vbl_bs.estimators.payloads import pack
 from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.rounds import per_user
+from vbl_bs.rounds.host import solve
+from vbl_bs.rounds.inputs import Inputs
 from vbl_bs.wire import messages as m
-from vbl_bs.wire.codec import decode, encode, unpack_answer
+from vbl_bs.wire.codec import decode, encode
 
 SENSING = Sensing(np.ones((1, 1, 2, 1)))
 CLIENT = b"client"
@@ -51,9 +54,15 @@ def submission(ticket, frames=1, policy="replay", **changes):
     fields = {"algorithm": "checksum", "clusters": clusters, "max_rounds": 6, "frames": frames}
     job = Job(**fields, shape=(1, 1, 2), is_real=True, bits=7, **changes)
     Y, noise = np.random.default_rng(ticket).normal(size=(frames, 6, 1, 1, 2)), np.ones((frames, 6))
-    memory = [b""] * 4 * frames
-    submit = m.Submit(ticket, job, pack(Y, noise), b"", SENSING.payload, memory, policy)
-    return submit, solve(job, SENSING, Y, noise)
+    inputs = Inputs([per_user.encode({})] * 4 * frames, [SENSING])
+    named = inputs.swapped(lambda sensing: sensing.digest)
+    submit = m.Submit(ticket, job, pack(Y, noise), named, [SENSING.payload], policy)
+    return submit, solve(job, Y, noise, inputs)
+
+
+def with_pilots(payload):
+    inputs = replace(submission(0)[0].inputs, pilots=[sha256(payload).digest()])
+    return {"inputs": inputs, "parts": [payload]}
 
 
 class Network:
@@ -114,11 +123,11 @@ class Network:
 
 
 def assert_same(result, expected):
-    answers, tallies = expected
+    outcomes, tallies = expected
     assert result.status == "done"
-    assert result.tallies == tallies
-    assert [unpack_answer(a)["X"].tolist() for a in result.answers] == [
-        a["X"].tolist() for a in answers
+    assert [replace(tally, pilot_bytes=0) for tally in result.tallies] == tallies
+    assert [per_user.decode(a)["X"].tolist() for a in result.outcomes] == [
+        a["X"].tolist() for a in outcomes
     ]
 
 
@@ -160,7 +169,7 @@ def test_any_interleaving_gives_the_answer_of_one_process(jobs, seed):
                 )
             elif action == "stall":
                 network.wait(11)
-            elif not getattr(network.flying[0][2], "pilots", None):
+            elif not any(getattr(network.flying[0][2], "parts", ())):
                 del network.flying[0]
     for _ in range(MAX_STRIKES):
         network.join()
@@ -232,9 +241,12 @@ def test_the_queue_is_bounded():
         {"samples": b"junk"},
         {"samples": pack(np.full((1, 6, 1, 1, 2), np.nan), np.ones((1, 6)))},
         {"samples": pack(np.ones((1, 5, 1, 1, 2)), np.ones((1, 5)))},
-        {"pilots": pack(np.ones(3), np.ones(0))},
-        {"pilots": pack(np.ones((1, 1, 2, 1)), np.array(3))},
-        {"memory": []},
+        with_pilots(pack(np.ones(3), np.ones(0), np.ones(1))),
+        with_pilots(pack(np.ones((1, 1, 2, 1)), np.array(3), np.ones(1))),
+        {"parts": [Sensing(np.zeros((1, 1, 2, 1))).payload]},
+        {"parts": []},
+        {"inputs": Inputs([], [SENSING.digest])},
+        {"inputs": Inputs([b""] * 4, []), "parts": []},
         {"job": replace(submission(0)[0].job, graph=[[9], [], [], []])},
         {"job": replace(submission(0)[0].job, clusters=[[0, 0], [1], [2], [3, 5]])},
         {"job": replace(submission(0)[0].job, algorithm="os:system")},

@@ -18,8 +18,9 @@ from vbl_bs.estimators.dvbl_plus.solver import Solver
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Inbox
-from vbl_bs.estimators.problem import Problem, encode_observations
+from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.rounds import observations
 from vbl_bs.signal.algebra import complex_normal
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.quantizer import truncated_moments
@@ -35,8 +36,9 @@ def make_problem(rng, clusters, pilots=6, rows=10):
     sensing = Sensing(complex_normal(rng, (1, 1, pilots, rows)) / np.sqrt(rows))
     job = Job(algorithm="dvbl-plus", clusters=clusters, shape=(1, 2, pilots), max_rounds=1)
     Y = complex_normal(rng, (1, users, 1, 2, pilots))
-    payloads = encode_observations(job, Y, np.full((1, users), 0.1))
-    return Problem.decode(job, sensing, list(range(len(clusters))), payloads, [])
+    payloads = observations.encode(job, Y, np.full((1, users), 0.1))
+    layout = np.arange(len(clusters)), np.array(list(map(len, clusters))), [], np.zeros(users)
+    return Problem(job, sensing, *observations.decode(job, payloads), *layout)
 
 
 def log_density(Y, C):

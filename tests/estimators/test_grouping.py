@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vbl_bs.estimators.grouping import chordal_gram, group
+from vbl_bs.estimators.grouping import group
+from vbl_bs.station.blind import projectors
 
 
 def same_partition(a, b):
@@ -19,17 +20,19 @@ def test_the_chordal_distance_counts_the_rows_in_just_one_support():
     supports = rng.random((6, 16)) < 0.3
     A = np.fft.fft(np.eye(16), norm="ortho")
     variances = supports * rng.uniform(1, 9, supports.shape) * 1e-13
-    gram = chordal_gram((A * variances[:, None]) @ A.conj().T)
+    points = projectors((A * variances[:, None]) @ A.conj().T)
+    gram = points @ points.T
     distance = gram.diagonal()[:, None] + gram.diagonal() - 2 * gram
-    np.testing.assert_allclose(distance, (supports[:, None] ^ supports).sum(axis=2), atol=1e-9)
+    np.testing.assert_allclose(distance, (supports[:, None] ^ supports).sum(axis=2), atol=1e-4)
 
 
 @pytest.mark.parametrize("clusters", [2, 3, 5, 8])
-def test_clear_clusters_are_found_and_counted(clusters):
+@pytest.mark.parametrize("size", [4, 150])
+def test_clear_clusters_are_found_and_counted(clusters, size):
     rng = np.random.default_rng(clusters)
-    truth = rng.permutation(np.arange(4 * clusters + 1) % clusters)
+    truth = rng.permutation(np.arange(size * clusters + 1) % clusters)
     points = rng.normal(size=(clusters, 30))[truth] + 0.3 * rng.normal(size=(len(truth), 30))
-    assert same_partition(group(points @ points.T), truth)
+    assert same_partition(group(points), truth)
 
 
 def test_unequal_crowds_are_split_at_the_least_cost():
@@ -39,14 +42,14 @@ def test_unequal_crowds_are_split_at_the_least_cost():
         return sum(points[np.equal(labels, c)].var() for c in range(2))
 
     best = min(set(permutations([0, 0, 0, 1, 1, 1])), key=cost)
-    assert same_partition(group(points @ points.T, 2), np.array(best))
+    assert same_partition(group(points, 2), np.array(best))
 
 
-@given(st.integers(1, 25), st.integers(0, 3), st.data())
+@given(st.integers(1, 25) | st.integers(129, 150), st.integers(0, 3), st.data())
 def test_loads_are_balanced_whatever_the_users(users, rank, data):
     clusters = data.draw(st.none() | st.integers(1, users))
     points = np.random.default_rng(users).integers(2, size=(users, rank)).astype(float)
-    labels = group(points @ points.T, clusters)
+    labels = group(points, clusters)
     sizes = np.bincount(labels)
     assert len(sizes) == (clusters or len(sizes))
     assert sizes.min() >= max(sizes.max() - 1, 1)

@@ -58,3 +58,12 @@ def test_a_given_number_is_kept_and_says_when_it_limits(snr_db, events):
     (frame,) = small_frames(snr_db=snr_db)
     found = vbl_bs.estimate(*inputs(frame), algorithm="sbl", bits="7", max_rounds=1)
     assert (found.bits, kinds(found)) == (7, events)
+
+
+def test_subbands_without_pilots_do_not_narrow_a_coarse_quantizer():
+    vbl_bs.register("as-received")(lambda R, Q, noise_var: R)
+    R, Q = complex_normal(np.random.default_rng(0), (4, 8, 2, 64)), np.zeros((8, 64, 64))
+    Q[0] = np.eye(64)
+    frames = [vbl_bs.Frame(R[:, :n], Q[:n], 0.1, np.arange(4)) for n in (1, 8)]
+    alone, comb = vbl_bs.stream(frames, algorithm="as-received", bits=2)
+    np.testing.assert_allclose(comb.H_hat[:, :1], alone.H_hat, atol=1e-9)

@@ -192,7 +192,7 @@ def test_tracked_state_survives_a_death_under_every_policy(start, policy):
     for index in (3, 5):
         np.testing.assert_array_equal(found[index].groups, frames[0].groups)
     assert "pu-lost" in kinds(found[4])
-    assert all(found[4].memory.clusters.values())
+    assert all(found[4].memory.states)
     assert policy != "replay" or apart_db(found[5], clean[5]) < -40
     errors = [vbl_bs.nmse_db(run[5].H_hat, frames[5].H) for run in (found, clean)]
     assert errors[0] < errors[1] + 1

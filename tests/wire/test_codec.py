@@ -10,31 +10,33 @@ from hypothesis.extra import numpy as hnp
 
 from vbl_bs.estimators import payloads
 from vbl_bs.estimators.job import Job
-from vbl_bs.estimators.ledger import Round, Tally
+from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.ledger import Round, Tally
 from vbl_bs.wire import messages as m
 from vbl_bs.wire.codec import BadMessage, decode, encode
 from vbl_bs.wire.sockets import CHUNK, assemble
 
 JOB = Job(algorithm="dvbl", options={"x": 0.5}, clusters=[[1], [0]], shape=(1, 2, 3), max_rounds=9)
 ROUND = Round(1, [b"a", None], [0])
+INPUTS = Inputs([b"m"], [b"d"], [b"e"])
 FAULTS = [m.Fault("kill", 1, 2)]
 EXAMPLES = [
     m.Hello(4, 2.0),
     m.Welcome(1, 2, 3, {"0": 4}),
     m.Subscribed(),
-    m.Working(),
+    m.Working(0, 3),
     m.Join(7, ["dvbl"], 2),
     m.Fence("late"),
-    m.Submit(0, JOB, b"y", b"d", None, [b"", b"m"], "drop", FAULTS),
-    m.Assign(3, JOB, [1], [b"o"], [b""], b"d", b"p", [ROUND], FAULTS),
+    m.Submit(0, JOB, b"y", INPUTS, [None, b"c"], "drop", FAULTS),
+    m.Assign(3, JOB, [1], [b"o"], INPUTS, [b"p", None], [ROUND], FAULTS),
     m.Release(3),
     m.Report(3, 1, [b"a", None], [True]),
     m.Bundle([3], ROUND),
-    m.Progress(3),
+    m.Replayed(3),
     m.Alive(),
-    m.Finish(3, [{"X": b"x"}], 0.5),
+    m.Finish(3, [b"x"], 0.5),
     m.Raised(3, "no"),
-    m.Result(0, "done", "", [{}], [Tally(1)], [1], [m.Event("a", "b")], [m.Usage(0, 1, [1])]),
+    m.Result(0, "done", "", [b""], [Tally(1)], [1], [m.Event("a", "b")], [m.Usage(0, 1, [1])]),
 ]
 VALUES = st.recursive(
     st.none()

@@ -9,6 +9,7 @@ from vbl_bs.limits import LIMITS
 from vbl_bs.signal.algebra import Array
 
 MAX_BATCH = 16
+MAX_WINDOW = 16  # earlier frames that a node may ask for
 
 Option = bool | int | float | str | None
 Bits = Annotated[int, Meta(ge=1, le=16)]
@@ -16,7 +17,19 @@ Index = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1)]
 Rounds = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
+Span = Annotated[float, Meta(ge=0)]  # in seconds where frames have times, and otherwise in frames
 Users = Annotated[list[Index], Meta(min_length=1)]
+
+
+class Past(Struct, frozen=True):
+    """An earlier frame: how long ago it was, and those fields of its job that may differ."""
+
+    age: Span
+    shape: tuple[Positive, Positive, Positive]
+    is_real: bool
+    bits: Bits | None
+    clips: bool
+    noise_known: bool
 
 
 class Job(Struct, frozen=True, kw_only=True):
@@ -40,7 +53,9 @@ class Job(Struct, frozen=True, kw_only=True):
     link_loss: Rate = 0.0
     seed: tuple[Index, Index] = (0, 0)  # of the losses: the run's seed and the frame's number
     track: bool = False
-    trace: bool = False
+    history: Annotated[list[Past], Meta(max_length=MAX_WINDOW)] = []  # the oldest first
+    ahead: Span = 0.0  # how far to predict
+    wanted: list[str] = []  # the outputs that travel only on request, such as "spectrum"
 
     def hears(self, number: int) -> Array:
         """(L, L) bool: whether cluster i receives cluster j's message of round ``number``."""

@@ -46,7 +46,15 @@ class Outcome:
     error_var: Array | None = None  # (K,) the predicted mean |X_hat - X|^2
     noise: Array | None = None  # (K,) where it was learned
     support: Array | None = None  # (K, N) bool
-    memory: list[bytes] | None = None  # (B,) to hand to the next frame, when tracking
+    memory: list[bytes] | None = None  # (K,) to hand to each user's next frame, when tracking
+    window: Array | None = None  # (K,) the frames to keep as history, this one included
+    X_ahead: Array | None = None  # as X, but ``problem.ahead`` later
+    ahead_var: Array | None = None  # (K,) as error_var, for that
+    spectrum: Array | None = None  # (K, delay, column, row) power at any scale, as in docs/api.md
+    remarks: dict[str, tuple[str, Array]] | None = None  # an event's kind: its text, and (K,) bool
+
+
+ON_REQUEST = {"memory", "window", "X_ahead", "ahead_var", "spectrum"}  # see Job.wanted
 
 
 class Node(ABC):
@@ -59,6 +67,7 @@ class Node(ABC):
     Options: ClassVar[type[Options]] = Options
     centralized: ClassVar[bool] = False  # if so, one node is given every cluster
     tracks: ClassVar[bool] = False  # whether it uses and returns memory
+    uses: ClassVar[tuple[str, ...]] = ()  # the priors that it wants: "covariances", "uplink"
     batch: ClassVar[int] = 1  # frames that may share one node, where rounds are cheap
 
     def __init__(self, problem: Problem, options: Any) -> None:

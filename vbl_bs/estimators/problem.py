@@ -1,37 +1,18 @@
-"""From the CCU's samples to a node's problem: quantize, pack, unpack and normalise (eq. 27)."""
+"""What a node is given: its users' samples in the angular domain, and what is known of them."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 
 from vbl_bs.estimators.job import Job
-from vbl_bs.estimators.payloads import pack, unpack
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal import quantizer
-from vbl_bs.signal.algebra import Array, as_real, user_power
+from vbl_bs.signal.algebra import Array
 
 NOISE_FLOOR = 1e-10  # of the received power: it keeps noiseless problems well posed
-
-
-def encode_observations(job: Job, Y: Array, noise_var: Array) -> list[bytes]:
-    """Y (F, K, S, M, T) and noise_var (F, K) -> one payload for each cluster of each frame.
-
-    A payload holds its users' packed codes, and for each its rms, noise variance and step.
-    """
-    samples = Y.reshape(noise_var.size, -1)
-    rms = np.sqrt(user_power(samples))
-    if job.bits:
-        codes, steps = quantizer.digitise(samples, job.bits, job.clips)
-        data = quantizer.pack_codes(codes, job.bits)
-    else:
-        data, steps = as_real(samples) / np.where(rms > 0, rms, 1)[:, None], np.zeros(len(rms))
-    data = data.reshape(*noise_var.shape, -1)
-    scales = np.column_stack([rms, noise_var.ravel(), steps]).reshape(*noise_var.shape, 3)
-    return [pack(data[f, k], scales[f, k]) for f in range(job.frames) for k in job.clusters]
 
 
 @dataclass(frozen=True)
@@ -51,41 +32,23 @@ class Problem:
     codes: Array | None  # as_real(Y)'s shape; None when unquantized
     clusters: Array  # (B,) each one's number within its frame
     sizes: Array  # (B,) users in each
-    memory: list[bytes]  # (B,) what each kept from its last frame; empty if nothing
+    memory: list[bytes]  # (K,) what each user's last frame left; empty for a newcomer
+    elapsed: Array  # (K,) the time since that frame, in the unit of ``ahead``
+    covariances: Array | None = None  # (1 or K, N, N): E[x x^H] of a row of X, times unit^2
+    uplink: Array | None = None  # (K, S', M', N): another carrier's X, at unit power
+    history: list[Problem] = field(default_factory=list)  # earlier frames, the oldest first
+    age: float = 0.0  # of an earlier frame
 
-    @classmethod
-    def decode(
-        cls,
-        job: Job,
-        sensing: Sensing,
-        clusters: list[int],
-        observations: list[bytes],
-        memory: list[bytes],
-    ) -> Problem:
-        """From the payloads of ``clusters``, for every frame of the job."""
-        data, scales = map(np.concatenate, zip(*map(unpack, observations), strict=True))
-        rms, noise_var, step = scales.T
-        codes = None
-        if job.bits:
-            count = math.prod(job.shape) * (1 if job.is_real else 2)
-            codes = quantizer.unpack_codes(data, count, job.bits)
-            data = quantizer.levels(codes, step[:, None], job.bits) * (rms > 0)[:, None]
-            codes = codes.reshape(len(rms), *job.shape[:2], -1)
-        Y = data.view(float if job.is_real else complex).reshape(-1, *job.shape)
-        noise = np.divide(noise_var, rms**2, out=np.ones(len(rms)), where=rms > 0)
-        members = [job.clusters[c] for c in clusters] * job.frames
-        return cls(
-            job,
-            sensing.of_users([user for users in members for user in users]),
-            Y,
-            np.clip(noise, NOISE_FLOOR, 1 / NOISE_FLOOR),
-            rms,
-            step,
-            codes,
-            np.array(clusters * job.frames),
-            np.array([len(users) for users in members]),
-            memory,
-        )
+    @property
+    def ahead(self) -> float:
+        """How far to predict: in seconds where frames have times, and otherwise in frames."""
+        return self.job.ahead
+
+    @property
+    def unit(self) -> Array:
+        """(K,) what X is multiplied by to be in the user's units."""
+        unit: Array = self.scale / self.sensing.gain
+        return unit
 
     @property
     def live(self) -> Array:

@@ -13,6 +13,7 @@ from typing import TypeVar
 from zlib import crc32
 
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.estimators.function import node_of
 from vbl_bs.estimators.node import Node
 
 DEFAULT = "dvbl-plus"
@@ -42,7 +43,7 @@ _sources: dict[str, bytes] = {}  # each plug-in file, as it last ran
 plugins: list[str] = []  # those loaded here, so that other processes can load the same
 _resolved = cache(resolve_name)
 
-N = TypeVar("N", bound=type[Node])
+N = TypeVar("N", bound=Callable[..., object])
 
 
 def canonical(name: str) -> str:
@@ -51,7 +52,7 @@ def canonical(name: str) -> str:
 
 
 def register(name: str) -> Callable[[N], N]:
-    """A class decorator that makes a ``Node`` available as ``algorithm=name``."""
+    """A decorator that makes a function or a ``Node`` class available as ``algorithm=name``."""
     if not isinstance(name, str) or not name.strip():
         raise InputError('register needs a name: write @vbl_bs.register("my-estimator")')
     if canonical(name) in _BUILT_IN:
@@ -97,8 +98,13 @@ def load_plugin(source: str | os.PathLike[str]) -> None:
 
 
 def _checked(name: str, node: object) -> type[Node]:
+    if callable(node) and not isinstance(node, type):
+        return node_of(node)
     if not (isinstance(node, type) and issubclass(node, Node)):
-        raise InputError(f"algorithm {name!r} is no Node: subclass vbl_bs.estimators.node.Node")
+        raise InputError(
+            f"algorithm {name!r} is no Node: give a function f(R, Q, noise_var), or a subclass of "
+            "vbl_bs.estimators.node.Node"
+        )
     if missing := sorted(node.__abstractmethods__):
         raise InputError(f"algorithm {name!r} is incomplete: define {' and '.join(missing)}")
     return node

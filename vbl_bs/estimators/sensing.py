@@ -25,12 +25,21 @@ class Sensing:
     """Phi (U, P, T, N), scaled to unit pilot power.
 
     U is 1, or K where users have their own pilots. P is 1, or S where subbands do. ``grid`` is
-    the array whose DFT the N columns follow, or None for any other basis.
+    the array whose DFT the N columns follow, or None for any other basis, such as a user's
+    ``dictionary`` (antennas, N) of unit columns. ``gain`` (U,) is what Phi was divided by.
     """
 
-    def __init__(self, Phi: Array, grid: Grid | None = None) -> None:
+    def __init__(
+        self,
+        Phi: Array,
+        grid: Grid | None = None,
+        dictionary: Array | None = None,
+        gain: Array | None = None,
+    ) -> None:
         self.Phi = Phi
         self.grid = grid
+        self.dictionary = dictionary
+        self.gain = np.ones(len(Phi)) if gain is None else gain
         self.pilots, self.rows = Phi.shape[-2:]
         self._derived: dict[tuple[Any, ...], Any] = {}
 
@@ -44,7 +53,9 @@ class Sensing:
 
     def of_users(self, users: Array | list[int] | slice) -> Sensing:
         """The pilots of some users alone."""
-        return self if len(self.Phi) == 1 else Sensing(self.Phi[users], self.grid)
+        if len(self.Phi) == 1:
+            return self
+        return Sensing(self.Phi[users], self.grid, self.dictionary, self.gain[users])
 
     @cached_property
     def column_energy(self) -> Array:
@@ -63,7 +74,8 @@ class Sensing:
     @cached_property
     def payload(self) -> bytes:
         """The form in which the pilots travel."""
-        return pack(self.Phi, np.array(self.grid or (), np.int32))
+        dictionary = [] if self.dictionary is None else [self.dictionary]
+        return pack(self.Phi, np.array(self.grid or (), np.int32), self.gain, *dictionary)
 
     @cached_property
     def digest(self) -> bytes:
@@ -72,8 +84,8 @@ class Sensing:
 
     @classmethod
     def from_payload(cls, payload: bytes) -> Sensing:
-        Phi, grid = unpack(payload)
-        return cls(Phi, tuple(grid.tolist()) or None)
+        Phi, grid, gain, *dictionary = unpack(payload)
+        return cls(Phi, tuple(grid.tolist()) or None, next(iter(dictionary), None), gain)
 
 
 def _cast(sensing: Sensing, dtype: DTypeLike, conjugate: bool) -> Array:

@@ -24,12 +24,19 @@ def dft(n: int) -> Array:
     return np.fft.fft(np.eye(n), norm="ortho")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Basis:
     """A_T (N, G): the DFT of a ``grid``, a ``dictionary`` of unit columns, or the identity."""
 
     grid: Grid | None = None
     dictionary: Array | None = None
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Basis)
+            and self.grid == other.grid
+            and np.array_equal(np.asarray(self.dictionary), np.asarray(other.dictionary))
+        )
 
     @classmethod
     def parse(cls, array: str, antennas: int, dictionary: Array | None = None) -> Basis:
@@ -70,6 +77,24 @@ class Basis:
     def to_channel(self, X: Array) -> Array:
         """Eq. 3, H = A_R X^H A_T^H: (..., M, G) -> (..., M, N)."""
         return _rotate(self.synthesise(X))
+
+    def from_channel(self, H: Array) -> Array:
+        """The inverse of ``to_channel``: the least X that gives H. (..., M, N) -> (..., M, G)."""
+        return self._resolve(_rotate(H))
+
+    def pilots(self, Phi: Array) -> Array:
+        """The inverse of ``sensing_matrix``, for a basis that is no dictionary."""
+        return hermitian(self._resolve(Phi))
+
+    def covariance(self, C: Array) -> Array:
+        """E[h^H h] of a row h of H as E[x x^H] of a row x of X: (..., N, N) -> (..., G, G)."""
+        return self._resolve(hermitian(self._resolve(C.conj()))).conj()
+
+    def _resolve(self, rows: Array) -> Array:
+        """The inverse of ``synthesise``."""
+        if self.dictionary is not None:
+            return np.asarray(rows @ np.linalg.pinv(self.dictionary, 1e-6).T)
+        return self._dft(rows.conj()).conj()
 
     def _dft(self, rows: Array) -> Array:
         if self.grid is None:

@@ -48,11 +48,11 @@ def noise_variances(value: ArrayLike) -> Array:
     return array.real
 
 
-def labels(value: ArrayLike) -> Array:
-    """``groups``, of any shape, as finite numbers or text."""
-    array = as_array("groups", value, "biufUSO")
-    array = as_array("groups", array.tolist(), "biufUS") if array.dtype == object else array
-    return numeric("groups", array) if array.dtype.kind == "f" else array
+def labels(value: ArrayLike, name: str = "groups") -> Array:
+    """Labels, of any shape, as finite numbers or text."""
+    array = as_array(name, value, "biufUSO")
+    array = as_array(name, array.tolist(), "biufUS") if array.dtype == object else array
+    return numeric(name, array) if array.dtype.kind == "f" else array
 
 
 def split_names(text: str | Sequence[str]) -> Axes:

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from vbl_bs.signal.algebra import Array, as_real, user_power
+from vbl_bs.signal.algebra import Array, abs2, as_real, user_power
 
 # The step of least mean square error for a unit Gaussian, at 1 to 16 bits.
 # fmt: off
@@ -35,14 +35,20 @@ def bits_for(Y: Array, noise_var: Array | None) -> int | None:
 
 
 def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
-    """The codes (K, n) of each user's real samples, and its step (K,) over their rms.
+    """The codes (K, n) of the real samples of Y (K, S, M, T), and steps (K,) over their rms.
 
     Cells that may ``clip`` have the least error. Otherwise they span the largest sample.
     """
     rms = np.sqrt(user_power(Y))
     data = as_real(Y.reshape(len(Y), -1)) / np.where(rms > 0, rms, 1)[:, None]
     deviation = math.sqrt(0.5 if Y.dtype.kind == "c" else 1)  # of a real part
-    if clips:
+    if (
+        clips and not (reported := np.asarray(Y.any(axis=(2, 3)))).all()
+    ):  # subbands without pilots are zeros
+        steps = np.full((len(Y), 1), GAUSSIAN_STEPS[bits - 1])
+        for k in np.flatnonzero(rms):
+            steps[k] = digitise(Y[k, reported[k]][None], bits)[1] / np.sqrt(reported[k].mean())
+    elif clips:
         steps = deviation * fit_steps(data / deviation, bits)
     else:
         steps = 2 * abs(data).max(axis=1, keepdims=True, initial=deviation) / ((1 << bits) - 1)
@@ -53,7 +59,10 @@ def rounding_error(Y: Array, bits: int) -> Array:
     """(K,) the mean square of what ``digitise`` does to a sample of Y, clipping included."""
     codes, steps = digitise(Y, bits)
     output = levels(codes, (steps * np.sqrt(user_power(Y)))[:, None], bits)
-    return user_power(output.view(Y.dtype) - Y.reshape(len(Y), -1))
+    errors = abs2(output.view(Y.dtype).reshape(Y.shape) - Y).mean(axis=(2, 3))
+    reported = Y.any(axis=(2, 3))
+    mean: Array = errors.sum(axis=1, where=reported) / np.maximum(reported.sum(axis=1), 1)
+    return mean
 
 
 def fit_steps(samples: Array, bits: int) -> Array:

@@ -15,11 +15,11 @@ from vbl_bs import limits
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
 from vbl_bs.station.client import Client
-from vbl_bs.station.driver import Driver
+from vbl_bs.station.driver import Driver, OnRound
 from vbl_bs.station.launcher import Launcher
 from vbl_bs.station.pipeline import REJOIN, Pipeline
-from vbl_bs.station.request import Reply, Request
-from vbl_bs.station.result import total_usage
+from vbl_bs.station.prepare import Request
+from vbl_bs.station.result import Estimate
 from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated
 from vbl_bs.wire import keys as key_files
@@ -95,16 +95,14 @@ class BaseStation(Driver):
         self.close()
 
     def _solve(
-        self, requests: Iterable[Request], settings: Settings
-    ) -> Iterator[tuple[Request, Reply]]:
+        self, requests: Iterable[Request], settings: Settings, progress: OnRound
+    ) -> Iterator[Estimate]:
         for fault in settings.faults:
             if self._launcher and fault.pu >= self._pus:
                 raise InputError(f"a fault names PU {fault.pu}: use 0 to {self._pus - 1}")
         with self._client() as client:
-            pipeline = Pipeline(client, settings, self._pus if self._replace else 0)
-            for request, reply in pipeline.run(requests):
-                reply.usage = total_usage(reply.usage)
-                yield request, reply
+            pus = self._pus if self._replace else 0
+            yield from Pipeline(client, settings, pus, progress).run(requests)
 
     def _members(self, pus: int) -> Welcome:
         with self._client() as client:

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import StationError
 from vbl_bs.wire import messages as m
+from vbl_bs.wire.cache import Cache
 from vbl_bs.wire.connection import Connection, ConnectionLost
 from vbl_bs.wire.keys import Keys
-from vbl_bs.wire.recent import Recent
 from vbl_bs.wire.sockets import Address
 
 MAX_ATTEMPTS = 6  # a job that has outlived this many CCUs is taken for the cause
@@ -22,7 +22,8 @@ WATCH = 0.25  # seconds between looks at the launcher
 
 @dataclass
 class _Open:
-    submit: m.Submit  # with its pilots
+    submit: m.Submit
+    parts: dict[bytes, bytes]  # the lasting ones, by digest
     submitted: float = field(default_factory=time.monotonic)
     outages: list[m.Event] = field(default_factory=list)
     result: m.Result | None = None
@@ -36,7 +37,7 @@ class Client:
     ) -> None:
         self._address, self._keys, self._patience, self._watch = address, keys, patience, watch
         self._connection: Connection | None = None
-        self._pilots: Recent[bool] = Recent()
+        self._cache = Cache()
         self._tickets = count()
         self._open: dict[int, _Open] = {}
 
@@ -59,22 +60,24 @@ class Client:
             "runs there, with these keys and this version of vbl-bs"
         )
 
-    def submit(self, submit: m.Submit) -> int:
+    def submit(self, submit: m.Submit, parts: dict[bytes, bytes]) -> int:
         """Send a job. Returns the ticket with which to ``collect`` it."""
         if self._connection is None:
             self.greet()
         ticket = next(self._tickets)
-        self._open[ticket] = _Open(replace(submit, ticket=ticket))
-        self._send(self._open[ticket].submit)
+        self._open[ticket] = _Open(replace(submit, ticket=ticket), parts)
+        self._send(self._open[ticket])
         return ticket
 
-    def collect(self, ticket: int) -> m.Result:
-        """Wait for a job to end."""
+    def collect(self, ticket: int, on_round: Callable[[int], object]) -> m.Result:
+        """Wait for a job to end, telling ``on_round`` now and then how many rounds it has had."""
         job = self._open[ticket]
         while job.result is None:
             try:
                 if isinstance(message := self._receive(), m.Result):
                     self._file(message)
+                elif isinstance(message, m.Working) and message.ticket == ticket:
+                    on_round(message.rounds)
             except ConnectionLost:
                 self._resume()
         del self._open[ticket]
@@ -83,7 +86,7 @@ class Client:
     def close(self) -> None:
         if self._connection:
             self._connection.close()
-        self._connection, self._pilots = None, Recent()
+        self._connection, self._cache = None, Cache()
 
     def _receive(self) -> object:
         assert self._connection
@@ -91,20 +94,20 @@ class Client:
             self._watch()
         return message
 
-    def _send(self, submit: m.Submit) -> None:
+    def _send(self, job: _Open) -> None:
         assert self._connection
-        known = self._pilots.use(submit.digest, True)
-        self._connection.send(replace(submit, pilots=None) if known else submit)
+        parts = self._cache.send(job.submit.inputs.lasting, job.parts)
+        self._connection.send(replace(job.submit, parts=parts))
 
     def _file(self, result: m.Result) -> None:
         if (job := self._open.get(result.ticket)) is None:
             return
-        if result.status == "need-pilots":  # other clients' pilots have pushed these out
-            self._pilots = Recent()
-            self._send(job.submit)
+        if result.status == "need-parts":  # those of other clients have pushed them out
+            self._cache = Cache()
+            self._send(job)
         elif result.status == "busy" and time.monotonic() < job.submitted + BUSY_TIMEOUT:
             time.sleep(PAUSE)
-            self._send(job.submit)
+            self._send(job)
         else:
             job.result = result
 
@@ -118,6 +121,6 @@ class Client:
                 )
                 job.submit = replace(job.submit, faults=[])
                 if len(job.outages) < MAX_ATTEMPTS:
-                    self._send(job.submit)
+                    self._send(job)
                 else:
                     job.result = m.Result(ticket, "failed", "the CCU keeps dying on this frame")

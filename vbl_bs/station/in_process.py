@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
 
 import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
 from threadpoolctl import ThreadpoolController
 
 from vbl_bs.errors import InputError
-from vbl_bs.estimators.host import solve
-from vbl_bs.station.batching import batches, capacity
-from vbl_bs.station.driver import Driver
-from vbl_bs.station.request import Reply, Request
+from vbl_bs.rounds.host import solve
+from vbl_bs.station.batching import batches, capacity, job_of
+from vbl_bs.station.conclude import conclude
+from vbl_bs.station.driver import Driver, OnRound
+from vbl_bs.station.prepare import Request
+from vbl_bs.station.result import Estimate
 from vbl_bs.station.settings import Settings
 
 # Of X in one job. Beyond this, waiting for its slowest frame costs what NumPy's calls save.
@@ -30,19 +32,18 @@ class InProcess(Driver):
     """One node holds all of a frame's clusters, and their messages pass through the codec."""
 
     def _solve(
-        self, requests: Iterable[Request], settings: Settings
-    ) -> Iterator[tuple[Request, Reply]]:
+        self, requests: Iterable[Request], settings: Settings, progress: OnRound
+    ) -> Iterator[Estimate]:
         if settings.faults:
             raise InputError("faults are done to real processes: use BaseStation")
-        for batch in batches(requests, lambda r: capacity(r, settings.node, _BATCH_ENTRIES)):
+        for batch in batches(requests, partial(capacity, entries=_BATCH_ENTRIES)):
             if isinstance(batch, Exception):
                 raise batch
-            sensing, clusters = batch.requests[0].pilots.sensing, len(batch.job.clusters)
             with one_blas_thread():
-                answers, tallies = solve(batch.job, sensing, *batch.samples, batch.memory)
-            for frame, request in enumerate(batch.requests):
-                own = answers[frame * clusters : (frame + 1) * clusters]
-                yield request, Reply(own, tallies[frame])
+                outcomes, tallies = solve(*job_of(batch), partial(progress, batch[0].index))
+            clusters = len(batch[0].job.clusters)
+            for frame, (request, tally) in enumerate(zip(batch, tallies, strict=True)):
+                yield conclude(request, outcomes[frame * clusters : (frame + 1) * clusters], tally)
 
 
 _driver = InProcess()

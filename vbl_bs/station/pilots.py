@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,8 +25,8 @@ class Pilots:
     dictionary: Array | None
     basis: Basis
     sensing: Sensing
-    gain: Array  # (U,) what Phi was divided by, for unit pilot power
     is_real: bool  # Q and the basis both
+    sounded: Array  # (U, P, 1, 1) whether a subband carries any pilot
 
     @classmethod
     def prepare(cls, Q: Array, settings: Settings) -> Pilots:
@@ -44,8 +45,9 @@ class Pilots:
         if not is_real and (user_power(Phi.imag) * Phi.shape[-1] < 1e-13 * gain**2).all():
             Phi = Phi.real
         Phi = np.ascontiguousarray(Phi * (1 / gain)[:, None, None, None])
-        sensing = Sensing(Phi, basis.grid)
-        return cls(Q.copy(), settings.array, dictionary, basis, sensing, gain, is_real)
+        sensing = Sensing(Phi, basis.grid, basis.dictionary, gain)
+        sounded: Any = Phi.any(axis=(2, 3), keepdims=True)
+        return cls(Q.copy(), settings.array, dictionary, basis, sensing, is_real, sounded)
 
     def serve(self, Q: Array, settings: Settings) -> bool:
         """Whether these are the pilots that ``prepare`` would give."""

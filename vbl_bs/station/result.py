@@ -4,28 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from vbl_bs.rounds.ledger import Tally
+from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
+from vbl_bs.station.memory import Memory
 from vbl_bs.wire.messages import Usage
 
-_STACKED = ("H_hat", "error_var", "noise_var", "groups", "estimated", "support")
-BYTE_COUNTS = ("observation_bytes", "pilot_bytes", "message_bytes", "broadcast_bytes")
-
-
-class Memory(NamedTuple):
-    """What tracking carries from a frame to the next."""
-
-    groups: Array  # (K,) the labels, whatever a failure did to them in one frame
-    shape: tuple[int, ...]  # of X
-    clusters: dict[tuple[int, ...], bytes]  # by their users
+BYTE_COUNTS = tuple(name for name in Tally.__struct_fields__ if name.endswith("_bytes"))
+_CHANNELS = ("H_hat", "H_ahead")
+_PER_USER = (
+    *_CHANNELS,
+    "error_var",
+    "ahead_var",
+    "noise_var",
+    "groups",
+    "estimated",
+    "support",
+    "spectrum",
+)
 
 
 @dataclass
 class Estimate:
-    """The estimate of a frame. For several frames, the first eight fields gain a frame axis."""
+    """The estimate of a frame. For several frames, what is per user gains a frame axis."""
 
     H_hat: Array  # R's axes, with the pilot axis replaced by N antennas
     error_var: Array | None  # (K,) the predicted mean |H_hat - H|^2, if the algorithm has one
@@ -37,10 +42,15 @@ class Estimate:
     converged: Any  # bool: False if the round limit ended it
     algorithm: str
     bits: int | None = None  # of a real sample; None if unquantized. The most, for several frames
+    H_ahead: Array | None = None  # as H_hat, but ``predict`` frames later
+    ahead_var: Array | None = None  # (K,) as error_var, for that
+    spectrum: Array | None = None  # (K, delay, column, row) each user's power, if asked for
     message_bytes: int = 0  # round messages, PUs to CCU
     broadcast_bytes: int = 0  # round messages, CCU to PUs
     observation_bytes: int = 0  # quantized observations, CCU to PUs
     pilot_bytes: int = 0  # pilots, CCU to PUs: only when they change, and never in process
+    prior_bytes: int = 0  # covariances and uplink channels, CCU to PUs
+    memory_bytes: int = 0  # tracked state, both ways
     events: list[dict[str, Any]] = field(default_factory=list)
     pus: list[Usage] = field(default_factory=list)  # empty in process
     trace: dict[str, Array] = field(default_factory=dict)  # (rounds, L, ...), of the last frame
@@ -50,7 +60,9 @@ class Estimate:
 def stack(frames: Sequence[Estimate]) -> Estimate:
     """One ``Estimate`` for several frames."""
     last = frames[-1]
-    fields: dict[str, Any] = {name: _stack([getattr(f, name) for f in frames]) for name in _STACKED}
+    fields: dict[str, Any] = {
+        name: _stack([getattr(f, name) for f in frames]) for name in _PER_USER
+    }
     fields |= {name: sum(getattr(f, name) for f in frames) for name in BYTE_COUNTS}
     return Estimate(
         **fields,
@@ -63,6 +75,15 @@ def stack(frames: Sequence[Estimate]) -> Estimate:
         trace=last.trace,
         memory=last.memory,
     )
+
+
+def in_axes(estimate: Estimate, axes: ax.Axes) -> Estimate:
+    """Give the channels, ([F,] K, S, M, N), the ``axes`` that the user's R had."""
+    order = ax.OBSERVATION_AXES["frame" not in axes :]
+    for name in _CHANNELS:
+        if (channel := getattr(estimate, name)) is not None:
+            setattr(estimate, name, ax.restore(channel, order, axes))
+    return estimate
 
 
 def total_usage(usages: Iterable[Usage]) -> list[Usage]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Struct
-from msgspec.structs import asdict
+from msgspec import Meta, Struct
+from msgspec.structs import asdict, replace
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
+from vbl_bs.estimators.function import FunctionNode
 from vbl_bs.estimators.job import Bits, Index, Option, Positive, Rate
 from vbl_bs.estimators.node import Node, Options
 from vbl_bs.validation import validated
@@ -35,6 +36,10 @@ class Settings(Struct, frozen=True, kw_only=True):
     link_loss: Rate = 0.0
     seed: Index = 0
     track: Any = False  # True, or the Estimate to go on from
+    predict: Annotated[float, Meta(ge=0, le=1e6)] | None = None  # frames ahead
+    covariances: Any = None  # for the frames that have none of their own, like the next
+    uplink: Any = None
+    spectrum: bool = False
     trace: bool = False
     policy: Policy = "replay"
     faults: list[Fault] = []
@@ -43,6 +48,19 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def node(self) -> type[Node]:
         return registry.lookup(self.algorithm)
+
+    @property
+    def wanted(self) -> list[str]:
+        """The nodes' outputs that travel only on request."""
+        asked = {
+            "memory": self.track,
+            "window": self.track,
+            "X_ahead": self.predict,
+            "ahead_var": self.predict,
+            "spectrum": self.spectrum,
+            "trace": self.trace,
+        }
+        return [name for name, setting in asked.items() if setting]
 
     @classmethod
     def keywords(cls, algorithm: str) -> set[str]:
@@ -74,10 +92,14 @@ class Settings(Struct, frozen=True, kw_only=True):
         ]
         if isinstance(bits := values.get("bits"), str):
             values["bits"] = _parse_bits(bits)
+        if issubclass(node, FunctionNode):  # it works on the antennas, which need no dictionary
+            values["dictionary"] = None
         settings = validated(values, cls)
+        if settings.predict and not settings.track:
+            settings = replace(settings, track=True)
         if settings.track and not node.tracks:
             raise InputError(
-                f"{algorithm} cannot track: use {registry.DEFAULT}, or leave track off"
+                f"{algorithm} cannot track or predict: use {registry.DEFAULT}, or leave that off"
             )
         return settings
 
@@ -91,7 +113,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         record = asdict(self) | asdict(self.options)
         del record["options"]
         return record | {
-            "dictionary": self.dictionary is not None,
+            **{key: record[key] is not None for key in ("dictionary", "covariances", "uplink")},
             "graph": self.graph if isinstance(self.graph, str) else "matrix",
             "track": bool(self.track),
             "faults": [asdict(fault) for fault in self.faults],

@@ -3,10 +3,8 @@
 import msgpack
 import msgspec
 
-from vbl_bs.estimators.host import Answer
-from vbl_bs.estimators.payloads import pack, unpack
 from vbl_bs.limits import LIMITS
-from vbl_bs.wire.messages import VERSION, Message, PackedAnswer
+from vbl_bs.wire.messages import VERSION, Message
 
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
 
@@ -29,11 +27,3 @@ def decode(data: bytes) -> Message:
     except (ValueError, TypeError, LookupError, msgspec.ValidationError) as error:
         raise BadMessage("malformed") from error
     raise BadMessage("wrong-version")
-
-
-def pack_answer(answer: Answer) -> PackedAnswer:
-    return {name: pack(array) for name, array in answer.items()}
-
-
-def unpack_answer(answer: PackedAnswer) -> Answer:
-    return {name: unpack(payload)[0] for name, payload in answer.items()}

@@ -1,22 +1,22 @@
 """Every message of the protocol. docs/protocol.md says when each is sent."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, to_builtins
 
 from vbl_bs.estimators.job import Index, Job
-from vbl_bs.estimators.ledger import Round, Tally
 from vbl_bs.limits import LIMITS
+from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.ledger import Round, Tally
 
 VERSION = 2
 PULSE = 0.25  # seconds between a PU's signs of life
 
 Policy = Literal["replay", "merge", "drop"]
-Status = Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-pilots"]
+Status = Literal["done", "regroup", "failed", "refused", "no-pus", "busy", "need-parts"]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Offset = Annotated[int, Meta(gt=-65535, lt=65535)]
 PuNumber = Annotated[int, Meta(ge=0, lt=LIMITS["PUs"])]
-PackedAnswer = dict[str, bytes]  # each array of an Answer, packed
 
 
 class Fault(Struct, frozen=True):
@@ -30,13 +30,17 @@ class Fault(Struct, frozen=True):
 
 
 class Event(Struct, omit_defaults=True):
-    """Something that happened to a frame: a failure, a recovery or a doubt about the input."""
+    """Something that happened to a frame: a failure, a recovery or a remark on the input."""
 
     kind: str
     detail: str
     round: int | None = None
     pu: int | None = None
     pid: int | None = None
+
+    def of(self, frame: int) -> dict[str, Any]:
+        """As users get it."""
+        return {"frame": frame, **to_builtins(self)}
 
 
 class Usage(Struct):
@@ -94,9 +98,8 @@ class Submit(Message):
     ticket: Index
     job: Job
     samples: bytes  # Y (F, K, S, M, T) and noise_var (F, K), packed
-    digest: bytes
-    pilots: bytes | None  # None if the CCU should have them already
-    memory: list[bytes]
+    inputs: Inputs[bytes]
+    parts: list[bytes | None]  # for inputs.lasting; None where the CCU should have one already
     policy: Policy = "replay"
     faults: list[Fault] = []
 
@@ -108,9 +111,8 @@ class Assign(Message):
     job: Job
     clusters: list[Index]
     observations: list[bytes]
-    memory: list[bytes]
-    digest: bytes
-    pilots: bytes | None  # None if this PU has them already
+    inputs: Inputs[bytes]
+    parts: list[bytes | None]  # for inputs.lasting; None where this PU has one already
     log: list[Round]
     faults: list[Fault]
 
@@ -138,7 +140,7 @@ class Bundle(Message):
     round: Round
 
 
-class Progress(Message):
+class Replayed(Message):
     """PU to CCU, published: the seat has arrived, or a round of its log is replayed."""
 
     seat: int
@@ -153,7 +155,7 @@ class Finish(Message):
     """PU to CCU: a seat's estimates."""
 
     seat: int
-    answers: list[PackedAnswer]
+    outcomes: list[bytes]  # for each cluster of each frame
     seconds: Seconds = 0.0
 
 
@@ -166,7 +168,10 @@ class Raised(Message):
 
 
 class Working(Message):
-    """CCU to a client with open jobs. If it cannot be sent, they are abandoned."""
+    """CCU to client, about an open job. If it cannot be sent, the client's jobs are abandoned."""
+
+    ticket: int
+    rounds: int
 
 
 class Result(Message):
@@ -175,9 +180,8 @@ class Result(Message):
     ticket: int
     status: Status
     detail: str = ""
-    answers: list[PackedAnswer] = []  # empty for a cluster that was lost
+    outcomes: list[bytes] = []  # empty for a cluster that was lost
     tallies: list[Tally] = []
     lost: list[int] = []
     events: list[Event] = []
     usage: list[Usage] = []
-    pilot_bytes: int = 0

@@ -10,14 +10,16 @@ from scipy.stats import beta, binom, chi2
 
 import vbl_bs
 from benchmarks import rivals as benchmark
-from vbl_bs.estimators.host import Host
-from vbl_bs.estimators.ledger import Ledger
-from vbl_bs.estimators.problem import encode_observations
 from vbl_bs.estimators.rivals.ag_sbl import stick_breaking
 from vbl_bs.estimators.rivals.detection import noise_threshold
 from vbl_bs.estimators.rivals.fb_dsbl import shrink_factor
+from vbl_bs.rounds import observations
+from vbl_bs.rounds.host import Host
+from vbl_bs.rounds.ledger import Ledger
 from vbl_bs.signal.algebra import abs2, user_power
 from vbl_bs.signal.metrics import nser
+from vbl_bs.station import door
+from vbl_bs.station.batching import job_of
 from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings
 
@@ -37,10 +39,10 @@ def rounds(scenario, algorithm, frame=None, **settings):
     """The node at the start, and again after each round."""
     frame = frame or scenario.frame()
     parsed = Settings.parse(algorithm=algorithm, array=scenario.array, bits=None, **settings)
-    r = InProcess()._request(0, frame, parsed, None)
-    observations = encode_observations(r.job, r.Y[None], r.noise_var[None])
-    host = Host(r.job, r.pilots.sensing, list(range(len(observations))), observations, r.memory)
-    ledger = Ledger(r.job, observations)
+    (frame,) = door.admit(frame, *door.axes_of(frame), parsed)
+    job, Y, noise_var, inputs = job_of([InProcess()._request(0, frame, parsed)])
+    payloads = observations.encode(job, Y, noise_var)
+    host, ledger = Host(job, list(range(len(payloads))), payloads, inputs), Ledger(job, payloads)
     yield host.node
     while ledger.running:
         host.absorb(ledger.close(*host.step()))

@@ -8,13 +8,14 @@ import pytest
 import vbl_bs
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.bounds import oracle_ls
-from vbl_bs.estimators.host import Host
-from vbl_bs.estimators.ledger import Ledger
-from vbl_bs.estimators.problem import encode_observations
+from vbl_bs.rounds import observations
+from vbl_bs.rounds.host import Host
+from vbl_bs.rounds.ledger import Ledger
 from vbl_bs.signal.algebra import user_power
 from vbl_bs.signal.metrics import error_ratios, mean_db
+from vbl_bs.station.batching import job_of
+from vbl_bs.station.conclude import conclude
 from vbl_bs.station.in_process import InProcess
-from vbl_bs.station.request import Reply
 
 DECENTRALIZED = {
     "sbl": {},
@@ -65,14 +66,12 @@ class Split(InProcess):
     def __init__(self, *parts, lifetime=np.inf):
         self.parts, self.lifetime = parts, lifetime
 
-    def _solve(self, requests, settings):
-        (r,) = requests
-        observations = encode_observations(r.job, r.Y[None], r.noise_var[None])
-        hosts = [
-            Host(r.job, r.pilots.sensing, part, [observations[c] for c in part], [b""] * len(part))
-            for part in self.parts
-        ]
-        ledger = Ledger(r.job, observations)
+    def _solve(self, requests, settings, progress):
+        (request,) = requests
+        job, Y, noise_var, inputs = job_of([request])
+        payloads = observations.encode(job, Y, noise_var)
+        hosts = [Host(job, p, [payloads[c] for c in p], inputs.of(job, p)) for p in self.parts]
+        ledger = Ledger(job, payloads)
         while ledger.running:
             hosts = hosts if ledger.closed < self.lifetime else hosts[:1]
             steps = [host.step() for host in hosts]
@@ -80,7 +79,8 @@ class Split(InProcess):
             closed = ledger.close(messages, [all(settled for _, (settled,) in steps)])
             for host in hosts:
                 host.absorb(closed)
-        yield r, Reply(self.by_cluster(hosts, [h.answers for h in hosts], {}), ledger.tallies[0])
+        outcomes = self.by_cluster(hosts, [host.outcomes for host in hosts], {})
+        yield conclude(request, outcomes, ledger.tallies[0])
 
     def by_cluster(self, hosts, lists, missing):
         clusters = [cluster for host in hosts for cluster in host.clusters]

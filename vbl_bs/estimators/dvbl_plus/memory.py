@@ -17,7 +17,7 @@ _SURE = 12.0  # nats: the most that the past holds against a level, so that a ro
 _NEW_POWER = 0.1  # the share of a user's power that may come from new rows
 
 
-def remember(contest: Contest, cluster: int) -> bytes:
+def remember(contest: Contest, cluster: int) -> list[bytes]:
     """The tree's levels, log-likelihoods and mean variances if it still runs; then the spectrum."""
     tree, users = contest.tree, contest.problem.members[cluster]
     levels = past = variances = profile = np.empty(0, np.float32)
@@ -27,7 +27,8 @@ def remember(contest: Contest, cluster: int) -> bytes:
         variances = levels @ tree.belief[users]
     if cluster in contest.rivals:
         profile = contest.rivals[cluster].profiles.astype(np.float32)
-    return pack(levels, past, variances, profile)
+    parts, size = (past, variances, profile), contest.problem.sizes[cluster]
+    return [pack(levels, *(part[k : k + 1] for part in parts)) for k in range(size)]
 
 
 def recall(contest: Contest) -> None:
@@ -35,10 +36,14 @@ def recall(contest: Contest) -> None:
     problem, tree, sensing = contest.problem, contest.tree, contest.samples.sensing
     _, columns, rows = fine_grid(sensing)
     tree.past = np.zeros((len(problem.Y), tree.levels.shape[1], sensing.rows), np.float32)
-    for cluster, (memory, users) in enumerate(zip(problem.memory, problem.members, strict=True)):
-        if not memory:
+    for cluster, users in enumerate(problem.members):
+        states = [unpack(state) if state else [] for state in problem.memory[users]]
+        if not states[0] or len({tuple(part.shape for part in each) for each in states}) > 1:
             continue
-        levels, past, variances, profile = unpack(memory)
+        levels, (past, variances, profile) = (
+            states[0][0],
+            (np.concatenate([each[i] for each in states]) for i in (1, 2, 3)),
+        )
         if profile.shape == (problem.sizes[cluster], columns * rows):
             contest.pasts[cluster] = profile
         if (

@@ -93,7 +93,7 @@ class DvblPlus(Node):
             error_var,
             noise if self.samples.learns_noise else self.samples.proven_noise(),
             abs2(X).mean(axis=(1, 2)) > _SUPPORTED * error_var[:, None],
-            [memory.remember(contest, cluster) for cluster in clusters],
+            [state for c in clusters for state in memory.remember(contest, c)] or None,
         )
 
     def trace(self) -> dict[str, Array]:

@@ -1,41 +1,39 @@
 """The stepping loop: a node, wired to the rounds of its job. Both drivers use it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from msgspec.structs import asdict, replace
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.job import Job
-from vbl_bs.estimators.ledger import Ledger, Round, Tally
-from vbl_bs.estimators.node import Inbox, Outcome
-from vbl_bs.estimators.problem import Problem, encode_observations
+from vbl_bs.estimators.node import ON_REQUEST, Inbox, Outcome
+from vbl_bs.estimators.payloads import unpack
+from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.rounds import observations, per_user
+from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.ledger import Ledger, Round, Tally
 from vbl_bs.signal.algebra import Array
 from vbl_bs.validation import validated
-
-# One cluster's result: "scale" and the fields of its Outcome, and "trace:NAME" (rounds, ...).
-Answer = dict[str, Array]
 
 
 class Host:
     """Runs some ``clusters`` of a job, in each of its frames."""
 
     def __init__(
-        self,
-        job: Job,
-        sensing: Sensing,
-        clusters: list[int],
-        observations: list[bytes],
-        memory: list[bytes],
+        self, job: Job, clusters: list[int], payloads: list[bytes], inputs: Inputs[Sensing]
     ) -> None:
         algorithm = registry.lookup(job.algorithm)
-        problem = Problem.decode(job, sensing, clusters, observations, memory)
+        problem = _problem(job, clusters, payloads, inputs)
         self.job = job
         self.clusters = clusters
         self.node = algorithm(problem, validated(job.options, algorithm.Options, "option"))
         self.absorbed = 0  # rounds
-        self.answers: list[Answer] = [{} for _ in observations]
+        # Each cluster's share of the Outcome's fields, and its trace.
+        self.outcomes: list[per_user.Values] = [{} for _ in payloads]
         self._slots = job.slots(clusters)
         self._traces: list[dict[str, Array]] = []
         self._routed: list[int] | None = None
@@ -70,7 +68,7 @@ class Host:
                 self._routed, self._routes = present, self._route(present)
             messages = [message for message in arrived if message is not None]
             self.node.absorb(Inbox(messages, *self._routes))
-        if self.job.trace:
+        if "trace" in self.job.wanted:
             self._traces.append({k: np.array(v) for k, v in self.node.trace().items()})
         if closed.stops:
             self._collect(closed.stops)
@@ -88,16 +86,19 @@ class Host:
         shape = *problem.Y.shape[:-1], problem.sensing.rows
         fits = isinstance(outcome, Outcome) and np.shape(outcome.X) == shape
         self._expect(fits, f"result() must give an Outcome whose X has shape {shape}")
-        fields = dict(vars(outcome))
-        memory = fields.pop("memory")
-        per_user = {k: v for k, v in fields.items() if v is not None} | {"scale": problem.scale}
+        unwanted = ON_REQUEST.difference(self.job.wanted)
+        fields = {k: v for k, v in vars(outcome).items() if v is not None and k not in unwanted}
+        remarks = fields.pop("remarks", {})
+        for name, values in fields.items():
+            count = len(values) if isinstance(values, list) else np.shape(values)[:1]
+            self._expect(count in (shape[0], shape[:1]), f"{name} needs an entry for each user")
+        fields["remarks"] = {kind: {text: marked} for kind, (text, marked) in remarks.items()}
         for b in (f * len(self.clusters) + c for f in frames for c in range(len(self.clusters))):
-            answer = {name: values[problem.members[b]].copy() for name, values in per_user.items()}
-            if memory and self.job.track:
-                answer["memory"] = np.frombuffer(memory[b], np.uint8)
-            for name in self._traces[0] if self._traces else ():
-                answer[f"trace:{name}"] = np.stack([trace[name][b] for trace in self._traces])
-            self.answers[b] = answer
+            self.outcomes[b] = per_user.take(fields, range(shape[0])[problem.members[b]])
+            if traces := self._traces:
+                self.outcomes[b]["trace"] = {
+                    k: np.stack([t[k][b] for t in traces]) for k in traces[0]
+                }
             self.node.active[b] = False
 
     def _expect(self, holds: bool, rule: str) -> None:
@@ -107,13 +108,42 @@ class Host:
 
 
 def solve(
-    job: Job, sensing: Sensing, Y: Array, noise_var: Array, memory: Sequence[bytes] = ()
-) -> tuple[list[Answer], list[Tally]]:
+    job: Job,
+    Y: Array,
+    noise_var: Array,
+    inputs: Inputs[Sensing],
+    on_round: Callable[[int], object] = lambda _: None,
+) -> tuple[list[per_user.Values], list[Tally]]:
     """Run a whole job in this process, on Y (F, K, S, M, T) with noise_var (F, K)."""
-    observations = encode_observations(job, Y, noise_var)
-    clusters = list(range(len(job.clusters)))
-    host = Host(job, sensing, clusters, observations, list(memory) or [b""] * len(observations))
-    ledger = Ledger(job, observations)
+    payloads = observations.encode(job, Y, noise_var)
+    host, ledger = (
+        Host(job, list(range(len(job.clusters))), payloads, inputs),
+        Ledger(job, payloads),
+    )
     while ledger.running:
         host.absorb(ledger.close(*host.step()))
-    return host.answers, ledger.tallies
+        on_round(ledger.closed)
+    return host.outcomes, ledger.tallies
+
+
+def _problem(
+    job: Job, clusters: list[int], payloads: list[bytes], inputs: Inputs[Sensing]
+) -> Problem:
+    members = [job.clusters[cluster] for cluster in clusters] * job.frames
+    users, sizes = np.concatenate(members), np.array(list(map(len, members)))
+
+    def frame(job: Job, sensing: Sensing, payloads: list[bytes], **priors: Any) -> Problem:
+        samples, numbers = observations.decode(job, payloads), np.array(clusters * job.frames)
+        priors = {"memory": [b""] * len(users), "elapsed": np.zeros(len(users)), **priors}
+        return Problem(job, sensing.of_users(users), *samples, numbers, sizes, **priors)
+
+    history = []
+    for past, sensing, earlier in zip(job.history, inputs.pilots[1:], inputs.history, strict=True):
+        form = asdict(past)
+        age = form.pop("age")
+        history.append(frame(replace(job, **form, history=[]), sensing, earlier, age=age))
+    places = [range(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
+    priors = per_user.gather(list(map(per_user.decode, inputs.priors)), places)
+    if inputs.covariance:
+        (priors["covariances"],) = unpack(inputs.covariance[0])
+    return frame(job, inputs.pilots[0], payloads, history=history, **priors)

@@ -23,6 +23,9 @@ class Tally(Struct):
     observation_bytes: int = 0  # CCU to PUs
     message_bytes: int = 0  # PUs to CCU
     broadcast_bytes: int = 0  # CCU to PUs: each message, once for each cluster that hears it
+    pilot_bytes: int = 0  # CCU to PUs, like the next two
+    prior_bytes: int = 0
+    memory_bytes: int = 0
 
 
 class Ledger:
