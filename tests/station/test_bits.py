@@ -39,7 +39,7 @@ def test_auto_rounds_far_below_each_users_noise(snr_db, subbands, known):
     R, Q, noise_var = line_of_sight(snr_db, subbands)
     frame = vbl_bs.Frame(R, Q, noise_var if known else None, np.arange(4))
     (found,) = vbl_bs.stream([frame], algorithm="adjoint")
-    H_hat = found.H_hat[:, 0] / subbands  # the pilots' power is averaged over all subbands
+    H_hat = found.H_hat[:, 0]
     assert (user_power(H_hat @ BEAMS - R[:, 0]) < noise_var / 25).all()
     assert "bits-limit" not in kinds(found)
 

@@ -20,7 +20,8 @@ class Problem:
     """Y = Phi X + noise for the K users of a node's B clusters, in the order of the clusters.
 
     Each user is scaled to unit received power, so physical units and path loss do not matter.
-    A user that received nothing has Y = 0 and noise 1.
+    A user that received nothing has Y = 0 and noise 1. Subbands without pilots count neither
+    in that power nor in the pilots', and their Y is 0 but for rounding.
     """
 
     job: Job

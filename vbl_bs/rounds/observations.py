@@ -9,13 +9,13 @@ from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.payloads import pack, unpack
 from vbl_bs.estimators.problem import NOISE_FLOOR
 from vbl_bs.signal import quantizer
-from vbl_bs.signal.algebra import Array, as_real, user_power
+from vbl_bs.signal.algebra import Array, as_real, sounded_power
 
 
 def rows(job: Job, Y: Array, noise_var: Array) -> tuple[Array, Array]:
     """For each user of Y (K, S, M, T): its packed codes, and its rms, noise variance and step."""
     samples = Y.reshape(len(Y), -1)
-    rms = np.sqrt(user_power(samples))
+    rms = np.sqrt(sounded_power(Y))
     if job.bits:
         codes, steps = quantizer.digitise(Y, job.bits, job.clips)
         data = quantizer.pack_codes(codes, job.bits)

@@ -21,6 +21,17 @@ def user_power(x: Array) -> Array:
     return power
 
 
+def filled(x: Array) -> Array:
+    """(K, S, ...) -> (K, S): whether a subband is not all zeros, as those without pilots are."""
+    return np.asarray(x.reshape(*x.shape[:2], -1).any(axis=2))
+
+
+def sounded_power(x: Array) -> Array:
+    """Mean |x|^2 over the subbands that are not all zeros: (K, S, ...) -> (K,)."""
+    power: Array = user_power(x) * (x.shape[1] / np.maximum(filled(x).sum(axis=1), 1))
+    return power
+
+
 def hermitian(x: Array) -> Array:
     """The conjugate transpose of the last two axes."""
     return x.conj().swapaxes(-1, -2)

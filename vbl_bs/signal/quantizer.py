@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from vbl_bs.signal.algebra import Array, abs2, as_real, user_power
+from vbl_bs.signal.algebra import Array, abs2, as_real, filled, sounded_power
 
 # The step of least mean square error for a unit Gaussian, at 1 to 16 bits.
 # fmt: off
@@ -25,7 +25,7 @@ def bits_for(Y: Array, noise_var: Array | None) -> int | None:
 
     None if 16 are too few. A noise above all that was received counts as that much.
     """
-    power = user_power(Y)
+    power = sounded_power(Y)
     noise = _UNKNOWN_NOISE * power if noise_var is None else np.minimum(noise_var, power)
     step = np.sqrt(noise / _MARGIN * (6 if Y.dtype.kind == "c" else 12))
     span = 2 * abs(as_real(Y)).reshape(len(Y), -1).max(axis=1)
@@ -39,15 +39,15 @@ def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
 
     Cells that may ``clip`` have the least error. Otherwise they span the largest sample.
     """
-    rms = np.sqrt(user_power(Y))
+    rms = np.sqrt(sounded_power(Y))
     data = as_real(Y.reshape(len(Y), -1)) / np.where(rms > 0, rms, 1)[:, None]
     deviation = math.sqrt(0.5 if Y.dtype.kind == "c" else 1)  # of a real part
     if (
-        clips and not (reported := np.asarray(Y.any(axis=(2, 3)))).all()
+        clips and not (reported := filled(Y)).all()
     ):  # subbands without pilots are zeros
         steps = np.full((len(Y), 1), GAUSSIAN_STEPS[bits - 1])
         for k in np.flatnonzero(rms):
-            steps[k] = digitise(Y[k, reported[k]][None], bits)[1] / np.sqrt(reported[k].mean())
+            steps[k] = digitise(Y[k, reported[k]][None], bits)[1]
     elif clips:
         steps = deviation * fit_steps(data / deviation, bits)
     else:
@@ -58,11 +58,9 @@ def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
 def rounding_error(Y: Array, bits: int) -> Array:
     """(K,) the mean square of what ``digitise`` does to a sample of Y, clipping included."""
     codes, steps = digitise(Y, bits)
-    output = levels(codes, (steps * np.sqrt(user_power(Y)))[:, None], bits)
-    errors = abs2(output.view(Y.dtype).reshape(Y.shape) - Y).mean(axis=(2, 3))
-    reported = Y.any(axis=(2, 3))
-    mean: Array = errors.sum(axis=1, where=reported) / np.maximum(reported.sum(axis=1), 1)
-    return mean
+    output = levels(codes, (steps * np.sqrt(sounded_power(Y)))[:, None], bits)
+    errors = output.view(Y.dtype).reshape(Y.shape) - Y
+    return sounded_power(errors * filled(Y)[:, :, None, None])
 
 
 def fit_steps(samples: Array, bits: int) -> Array:

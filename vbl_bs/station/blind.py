@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from vbl_bs.estimators.grouping import group
 from vbl_bs.estimators.posterior import evidence
 from vbl_bs.estimators.sensing import Sensing
-from vbl_bs.signal.algebra import Array, abs2, hermitian, user_power
+from vbl_bs.signal.algebra import Array, abs2, filled, hermitian, sounded_power
 from vbl_bs.station.memory import User
 
 _MAIN = 0.01  # of a covariance's largest eigenvalue
@@ -54,11 +54,11 @@ def projectors(covariances: Array) -> Array:
 
 def _spectra(sensing: Sensing, Y: Array, noise_var: Array | None) -> Array:
     """(K, N) rough row variances: a few of MacKay's updates, on a few of the subbands."""
-    sounded = np.flatnonzero(np.broadcast_to(sensing.Phi.any(axis=(0, 2, 3)), Y.shape[1]))
+    sounded = np.flatnonzero(np.broadcast_to(filled(sensing.Phi).any(axis=0), Y.shape[1]))
     bands = sounded[:: max(len(sounded) * sensing.pilots // sensing.rows, 1)]  # about N samples
     if sensing.Phi.shape[1] > 1:
         sensing, Y = Sensing(sensing.Phi[:, bands], sensing.grid), Y[:, bands]
-    power = np.where(Y.any(axis=(1, 2, 3)), user_power(Y), 1)
+    power = np.where(filled(Y).any(axis=1), sounded_power(Y), 1)
     Y = Y / np.sqrt(power)[:, None, None, None]
     noise = np.full(len(Y), _NOISE) if noise_var is None else np.clip(noise_var / power, _NOISE, 1)
     g = np.ones((1, sensing.rows))

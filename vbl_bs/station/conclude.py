@@ -10,7 +10,7 @@ from vbl_bs.estimators.node import Outcome
 from vbl_bs.rounds import observations
 from vbl_bs.rounds.ledger import Tally
 from vbl_bs.rounds.per_user import Values, gather
-from vbl_bs.signal.algebra import Array, abs2, user_power
+from vbl_bs.signal.algebra import Array, abs2, sounded_power, user_power
 from vbl_bs.station.memory import Earlier, Memory, User
 from vbl_bs.station.prepare import Request
 from vbl_bs.station.remarks import remarks
@@ -38,7 +38,7 @@ def conclude(
     outcome = Outcome(**fields)
 
     # Undo the scaling and eq. 4.
-    power = user_power(request.Y)
+    power = sounded_power(request.Y)
     unit = np.sqrt(power) / sensing.gain
 
     def channel(X: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from vbl_bs import limits
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.sensing import Sensing
-from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.algebra import Array, filled, sounded_power, user_power
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.axes import numeric
 from vbl_bs.station.settings import Settings
@@ -38,7 +38,7 @@ class Pilots:
         limits.check_memory(16 * 12 * Q.size, "Q", "use fewer sets of pilots")
         Phi = basis.sensing_matrix(_without_repeats(Q))
         is_real = Phi.dtype.kind != "c"
-        gain = np.sqrt(user_power(Phi) * Phi.shape[-1])
+        gain = np.sqrt(sounded_power(Phi) * Phi.shape[-1])
         if not gain.all():
             raise InputError("Q is all zeros, so R says nothing about H: give the pilots sent")
         # The paper's Phi is real but for rounding, and real arithmetic is twice as quick.
@@ -46,7 +46,7 @@ class Pilots:
             Phi = Phi.real
         Phi = np.ascontiguousarray(Phi * (1 / gain)[:, None, None, None])
         sensing = Sensing(Phi, basis.grid, basis.dictionary, gain)
-        sounded: Any = Phi.any(axis=(2, 3), keepdims=True)
+        sounded = filled(Phi)[:, :, None, None]
         return cls(Q.copy(), settings.array, dictionary, basis, sensing, is_real, sounded)
 
     def serve(self, Q: Array, settings: Settings) -> bool:

@@ -10,7 +10,7 @@ from vbl_bs.errors import InputError
 from vbl_bs.estimators.graphs import neighbours
 from vbl_bs.estimators.job import Job, members_of
 from vbl_bs.rounds.per_user import Values
-from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.algebra import Array, sounded_power, user_power
 from vbl_bs.signal.arrays import to_angles
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.quantizer import bits_for
@@ -63,7 +63,7 @@ def prepare(
     memory = _blank_memory(frame, pilots).after(last) if settings.track else None
     groups, signatures = _groups(index, frame, pilots, Y, given, settings, memory)
     job = _job(index, Y, groups, given, settings)
-    noise_var = _FIRST_NOISE * user_power(Y) if given is None else given
+    noise_var = _FIRST_NOISE * sounded_power(Y) if given is None else given
     request = Request(index, settings, job, pilots, Y, noise_var, groups, signatures)
     _add_priors(request, frame)
     if memory:

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 
 from vbl_bs.rounds.per_user import Values
-from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.algebra import Array, filled, sounded_power
 from vbl_bs.signal.quantizer import rounding_error
 from vbl_bs.station.prepare import Request
 from vbl_bs.wire.messages import Event
@@ -43,12 +43,11 @@ def remarks(request: Request, notes: Values, learned: Array | None, users: Array
 def _noise_mismatch(request: Request, learned: Array | None, users: Array) -> str | None:
     """How the samples of most users contradict the given noise, if they do."""
     Y, given = request.Y, request.noise_var
-    # Subbands without pilots may have been filled with zeros.
-    samples = np.count_nonzero(Y.any(axis=(2, 3)), axis=1) * Y[0, 0].size * users
+    samples = filled(Y).sum(axis=1) * Y[0, 0].size * users
     if samples.sum() < 32:
         return None
     heard = samples > 0
-    received = user_power(Y)[heard] * Y[0].size / samples[heard]
+    received = sounded_power(Y)[heard]
     chance = np.exp(3 / np.sqrt(samples[heard]))  # three deviations of the power of noise alone
     if np.mean(given[heard] > chance * received) > 0.5:
         return "above the received power"

@@ -49,8 +49,9 @@ def test_ls_is_the_pseudoinverse(cell, driver):
 def test_lmmse_with_a_flat_prior_has_its_closed_form(cell, driver):
     frame, array, R = draw(cell)
     Q, noise = np.array(frame.Q, ndmin=4), frame.noise_var[:, None, None, None]
-    pilot = np.mean(abs(Q) ** 2, (1, 2, 3), keepdims=True) * Q.shape[-2]
-    power = (np.mean(abs(R) ** 2, (1, 2, 3), keepdims=True) - noise) / pilot
+    sounded = {"axis": (1, 2, 3), "keepdims": True, "where": Q.any((2, 3), keepdims=True)}
+    pilot = np.mean(abs(Q) ** 2, **sounded) * Q.shape[-2]
+    power = (np.mean(abs(R) ** 2, **sounded) - noise) / pilot
     seen = power * hermitian(Q)
     expected = R @ np.linalg.solve(seen @ Q + noise * np.eye(Q.shape[-1]), seen)
     assert gap_db(run(driver, frame, array, "lmmse").H_hat, expected) < -100
