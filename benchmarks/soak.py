@@ -20,6 +20,9 @@ import psutil
 import vbl_bs
 
 SCENARIO = vbl_bs.Scenario()
+MOVING = vbl_bs.Scenario(
+    channel="multipath", antennas=32, pilots=4, users=8, subbands=8, speed_kmh=3, fresh_pilots=True
+)
 FAULTS = {"kill": 0.75, "freeze": 0.1, "pause": 0.1, "kill-ccu": 0.05}
 HUNG = 120  # seconds without a finished frame
 
@@ -56,12 +59,13 @@ def footprint(station: vbl_bs.BaseStation) -> str:
     )
 
 
-def soak(frames: int, faults: int, seed: int) -> bool:
+def soak(frames: int, faults: int, seed: int, track: bool) -> bool:
     worst, events, count = -np.inf, Counter[str](), 0
     with vbl_bs.BaseStation() as station:
         saboteur, thread = Saboteur(station, seed), None
-        clean = vbl_bs.stream(SCENARIO.frames(frames, seed))
-        pairs = zip(station.stream(SCENARIO.frames(frames, seed)), clean, strict=True)
+        cell = MOVING if track else SCENARIO
+        streams = (d.stream(cell.frames(frames, seed), track=track) for d in (station, vbl_bs))
+        pairs = zip(*streams, strict=True)
         for count, (found, expected) in enumerate(pairs, 1):
             dump_traceback_later(HUNG, exit=True)
             worst = max(worst, vbl_bs.nmse_db(found.H_hat, expected.H_hat))
@@ -122,8 +126,11 @@ def under_load(frames: int) -> bool:
 @click.option("--frames", default=2000, show_default=True)
 @click.option("--faults", default=220, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-def main(frames: int, faults: int, seed: int) -> None:
-    sound = soak(frames, faults, seed)
+@click.option("--track", is_flag=True, help="Soak a tracked stream of moving users, and no more.")
+def main(frames: int, faults: int, seed: int, track: bool) -> None:
+    sound = soak(frames, faults, seed, track)
+    if track:
+        sys.exit(not sound)
     for algorithm in ("dvbl-plus", "dvbl"):
         cost_of_faults(algorithm)
     sys.exit(not (under_load(frames // 4) and sound))

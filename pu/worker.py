@@ -73,7 +73,15 @@ class Worker:
     def _next(self, seat: int) -> _Work:
         if not self.seats[seat].host.finished:
             return self._step(seat)
-        return m.Finish(seat, list(map(per_user.encode, self.seats.pop(seat).host.outcomes)))
+        host = self.seats.pop(seat).host
+        outcomes = list(map(per_user.encode, host.outcomes))
+        users = sum(len(host.job.clusters[cluster]) for cluster in host.clusters)
+        if sum(map(len, outcomes)) > m.MAX_OUTCOMES * users / sum(map(len, host.job.clusters)):
+            raise InputError(
+                "the frame's results are too large for a station's messages: leave out spectrum "
+                "and trace, split the users or subbands, or estimate in process (--pus 0)"
+            )
+        return m.Finish(seat, outcomes)
 
     def _step(self, seat: int) -> m.Report:
         held = self.seats[seat]

@@ -289,3 +289,11 @@ def test_the_jobs_of_a_client_that_left_are_abandoned():
     network.drain()
     assert not network.results
     assert not any(worker.seats for worker in network.workers.values())
+
+
+def test_results_that_no_message_can_hold_are_refused(monkeypatch):
+    monkeypatch.setattr(m, "MAX_OUTCOMES", 100)
+    network = Network(pus=2)
+    network.say(CLIENT, submission(0)[0])
+    network.drain()
+    assert network.results[0].status == "refused"

@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from vbl_bs.signal.algebra import Array, abs2, as_real, filled, sounded_power
+from vbl_bs.signal.algebra import Array, as_real, filled, sounded_power
 
 # The step of least mean square error for a unit Gaussian, at 1 to 16 bits.
 # fmt: off
@@ -42,9 +42,7 @@ def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
     rms = np.sqrt(sounded_power(Y))
     data = as_real(Y.reshape(len(Y), -1)) / np.where(rms > 0, rms, 1)[:, None]
     deviation = math.sqrt(0.5 if Y.dtype.kind == "c" else 1)  # of a real part
-    if (
-        clips and not (reported := filled(Y)).all()
-    ):  # subbands without pilots are zeros
+    if clips and not (reported := filled(Y)).all():  # subbands without pilots are zeros
         steps = np.full((len(Y), 1), GAUSSIAN_STEPS[bits - 1])
         for k in np.flatnonzero(rms):
             steps[k] = digitise(Y[k, reported[k]][None], bits)[1]

@@ -19,7 +19,6 @@ from vbl_bs.station.prepare import Request
 from vbl_bs.station.result import Estimate
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire import messages as m
-from vbl_bs.wire.sockets import MAX_MESSAGE
 
 IN_FLIGHT = 4  # jobs: one more than the CCU runs, so that it never waits for the client
 BATCH_ENTRIES = 1 << 18  # of X in one job. Beyond this, batching saves nothing
@@ -51,10 +50,10 @@ class Pipeline:
     def _capacity(self, request: Request) -> int:
         pilots = {request.pilots.sensing, *(earlier.sensing for earlier in request.history)}
         size = 16 * request.entries * (2 if self._settings.predict else 1) + request.prior_bytes
-        if size + sum(sensing.Phi.nbytes for sensing in pilots) > MAX_MESSAGE // 2:
+        if size + sum(sensing.Phi.nbytes for sensing in pilots) > m.MAX_MESSAGE // 2:
             raise InputError(
-                f"one frame with its pilots and priors exceeds the station's {MAX_MESSAGE >> 21} "
-                "MiB: split the users or subbands, or estimate in process (--pus 0)"
+                f"one frame with its pilots and priors exceeds the station's "
+                f"{m.MAX_MESSAGE >> 21} MiB: split the users or subbands, or estimate in process (--pus 0)"
             )
         return 1 if self._alone else capacity(request, BATCH_ENTRIES)
 

@@ -10,6 +10,8 @@ from vbl_bs.rounds.inputs import Inputs
 from vbl_bs.rounds.ledger import Round, Tally
 
 VERSION = 2
+MAX_MESSAGE = 1 << 30
+MAX_OUTCOMES = MAX_MESSAGE - (1 << 26)  # which leaves room for the rest of a Result
 PULSE = 0.25  # seconds between a PU's signs of life
 
 Policy = Literal["replay", "merge", "drop"]

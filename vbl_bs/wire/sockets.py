@@ -11,10 +11,9 @@ import zmq
 from vbl_bs.errors import InputError
 from vbl_bs.wire.codec import BadMessage, decode
 from vbl_bs.wire.keys import Keys
-from vbl_bs.wire.messages import Message
+from vbl_bs.wire.messages import MAX_MESSAGE, Message
 
 DEFAULT_PORT = 5750
-MAX_MESSAGE = 1 << 30
 # libzmq takes only a whole part as a sign of life, so one must cross a slow link in time.
 CHUNK = 1 << 14
 ID_LENGTH = 16  # of a peer's id, which is also its topic: none is a prefix of another
