@@ -52,8 +52,8 @@ class Pipeline:
         size = 16 * request.entries * (2 if self._settings.predict else 1) + request.prior_bytes
         if size + sum(sensing.Phi.nbytes for sensing in pilots) > m.MAX_MESSAGE // 2:
             raise InputError(
-                f"one frame with its pilots and priors exceeds the station's "
-                f"{m.MAX_MESSAGE >> 21} MiB: split the users or subbands, or estimate in process (--pus 0)"
+                f"one frame with its inputs exceeds the station's {m.MAX_MESSAGE >> 21} MiB: "
+                "split the users or subbands, or estimate in process (--pus 0)"
             )
         return 1 if self._alone else capacity(request, BATCH_ENTRIES)
 
