@@ -84,5 +84,8 @@ def _is_plugin(call: FrameType) -> bool:
 @cache
 def _loops(path: str) -> list[ast.While | ast.For]:
     """A file's loops, the outer ones first."""
-    tree = ast.parse("".join(linecache.getlines(path)))
+    try:
+        tree = ast.parse("".join(linecache.getlines(path)))
+    except SyntaxError:  # it is being edited
+        return []
     return [node for node in ast.walk(tree) if isinstance(node, ast.While | ast.For)]

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 
+import vbl_bs
 from vbl_bs.estimators.grouping import group
 from vbl_bs.station.blind import projectors
 
@@ -53,3 +55,30 @@ def test_loads_are_balanced_whatever_the_users(users, rank, data):
     sizes = np.bincount(labels)
     assert len(sizes) == (clusters or len(sizes))
     assert sizes.min() >= max(sizes.max() - 1, 1)
+
+
+RAYS = {"channel": "multipath", "pilot_kind": "qpsk"}
+WIDE = {"antennas": 64, "subbands": 24, "subband_pilots": "different", "pilots": 8}
+
+
+@pytest.mark.parametrize(
+    ("cell", "least"),
+    [
+        ({"pilots": 32}, 0.95),
+        ({"pilots": 52}, 1),
+        ({"pilots": 16, "subbands": 8}, 0.95),
+        (RAYS | {"antennas": 128, "array": "upa:16x4x2", "pilots": 32}, 0.85),
+        (RAYS | WIDE, 0.85),
+        (RAYS | WIDE | {"comb": 3}, 0.85),
+    ],
+    ids=str,
+)
+def test_users_who_share_scatterers_are_found_from_their_samples(cell, least):
+    vbl_bs.register("nothing")(lambda R, Q, noise_var: R @ Q.swapaxes(-1, -2))
+    scenario, placed = vbl_bs.Scenario(**cell), []
+    for frame in scenario.frames(6, seed=5):
+        settings = {"algorithm": "nothing", "array": scenario.array, "grouping": "learned"}
+        (found,) = vbl_bs.stream([frame], **settings)
+        counts = (frame.groups == np.arange(4)[:, None]) * 1 @ np.eye(16)[found.groups]
+        placed.append(counts[linear_sum_assignment(counts, maximize=True)].sum() / 20)
+    assert np.mean(placed) >= least

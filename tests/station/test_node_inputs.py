@@ -95,14 +95,15 @@ def test_memory_stays_bounded_as_users_come_and_go():
 def test_learned_clusters_follow_the_users():
     frames = list(vbl_bs.Scenario(support_frames=0).frames(3))
     orders = [np.random.default_rng(seed).permutation(20) for seed in range(3)]
+    orders[0] = orders[0][1:]  # one of them joins late
     shuffled = [
         vbl_bs.Frame(f.R[order], f.Q, f.noise_var[order], users=order)
         for f, order in zip(frames, orders, strict=True)
     ]
     found = vbl_bs.stream(shuffled, track=True, algorithm="probe", window=0)
-    labels = [e.groups[np.argsort(order)].tolist() for e, order in zip(found, orders, strict=True)]
-    assert labels[0] == labels[1] == labels[2]
-    assert len(set(zip(labels[0], frames[0].groups, strict=True))) == 4
+    truth = frames[0].groups[np.concatenate(orders)]
+    labels = np.concatenate([estimate.groups for estimate in found])
+    assert len(set(zip(labels, truth, strict=True))) == len(set(labels)) == 4
 
 
 @pytest.mark.parametrize("matrices", [(), (3,)], ids=["shared", "own"])

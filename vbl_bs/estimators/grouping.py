@@ -17,7 +17,8 @@ _STARTS = 4
 def group(points: Array, clusters: int | None = None, earlier: Array | None = None) -> Array:
     """(K, D) -> (K,) labels from 0, in order of first appearance. Sizes differ by one at most.
 
-    The ``earlier`` labels (K,) stand if they are balanced too, and about as good as new ones.
+    The ``earlier`` labels (K,), which are -1 for newcomers, stand if they are balanced and about
+    as good as new ones. Otherwise each new cluster takes the label that most of its users had.
     """
     sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLE]
     points = points - points.mean(axis=0)
@@ -28,13 +29,17 @@ def group(points: Array, clusters: int | None = None, earlier: Array | None = No
         few = points[sample] - points[sample].mean(axis=0)
         clusters = max(counts, key=lambda count: _cohesion(few, _k_means(few, count, _STARTS // 2)))
     labels = _k_means(points, clusters, _STARTS)
-    if earlier is not None:
-        sizes = np.bincount(earlier)
+    if earlier is None or earlier.max() < 0:
+        return np.argsort(np.argsort(np.unique(labels, return_index=True)[1]))[labels]
+    if earlier.min() >= 0:
+        old, sizes = np.unique(earlier, return_inverse=True, return_counts=True)[1:]
         fits = np.ptp(sizes) <= 1 and len(sizes) == (given or len(sizes))
-        if fits and _cohesion(points, earlier) >= (1 - _NEAR) * _cohesion(points, labels):
+        if fits and _cohesion(points, old) >= (1 - _NEAR) * _cohesion(points, labels):
             return earlier
-    _, first, labels = np.unique(labels, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(first))[labels]
+    shared = np.zeros((clusters, max(clusters, earlier.max() + 1)))
+    np.add.at(shared, (labels, earlier), earlier >= 0)
+    renamed: Array = linear_sum_assignment(shared, maximize=True)[1][labels]
+    return renamed
 
 
 def _in_span(points: Array, sample: Array) -> Array:

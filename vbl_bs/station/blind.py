@@ -29,8 +29,7 @@ def form_clusters(
     known: list[User],
 ) -> tuple[Array, Array | None]:
     """(K,) labels, and the signatures to keep of the ``known`` users (K,), if they are tracked."""
-    labels = [user.label for user in known]
-    earlier = np.array(labels) if known and None not in labels else None
+    earlier = np.array([user.label for user in known]) if known else None
     if covariances is not None and len(covariances) > 1:
         return group(projectors(covariances), clusters, earlier), np.zeros((len(Y), 0))
     signatures = _signatures(_spectra(sensing, Y, noise_var), sensing)

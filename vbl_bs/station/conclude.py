@@ -17,6 +17,8 @@ from vbl_bs.station.remarks import remarks
 from vbl_bs.station.result import Estimate, total_usage
 from vbl_bs.wire.messages import Event, Usage
 
+_BLOCK = 1 << 20  # entries of X that are turned into H at a time, which takes several copies
+
 
 def conclude(
     request: Request,
@@ -42,7 +44,11 @@ def conclude(
     unit = np.sqrt(power) / sensing.gain
 
     def channel(X: Array) -> Array:
-        return request.pilots.basis.to_channel(X * unit[:, None, None, None])
+        step = max(_BLOCK // X[0].size, 1)
+        blocks = (
+            X[k : k + step] * unit[k : k + step, None, None, None] for k in range(0, len(X), step)
+        )
+        return np.concatenate(list(map(request.pilots.basis.to_channel, blocks)))
 
     def variance(of_X: Array | None) -> Array | None:
         per_entry = unit**2 * (sensing.rows / request.pilots.Q.shape[-2])
@@ -68,7 +74,7 @@ def conclude(
     states = request.priors.get("memory", []) + (outcome.memory or [])
     estimate.memory_bytes += sum(map(len, states))
     estimate.prior_bytes += request.prior_bytes
-    if settings.spectrum:
+    if settings.spectrum and estimated.any():
         estimate.spectrum = _spectrum(request, outcome, user_power(estimate.H_hat))
     if settings.predict and outcome.X_ahead is not None:
         estimate.H_ahead, estimate.ahead_var = channel(outcome.X_ahead), variance(outcome.ahead_var)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class User(NamedTuple):
 
     state: bytes  # its node's
     time: float  # of the frame that left that state
-    label: Any = None  # its cluster, if that was learned
+    label: int = -1  # its cluster, if that was learned
     signature: Array | None = None  # from which it was learned
 
 
