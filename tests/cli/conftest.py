@@ -17,7 +17,7 @@ class Cli:
 
     def __call__(self, line):
         arguments = shlex.split(line)
-        if "--pus" not in arguments:
+        if "--pus" not in arguments and arguments[0] != "inspect":
             arguments += ["--pus", "0"]
         return main(arguments), *self._capsys.readouterr()
 

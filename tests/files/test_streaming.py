@@ -8,10 +8,11 @@ import pytest
 
 import vbl_bs
 from tests.support.saving import SAVERS
-from vbl_bs.files import framed, readers, writers
+from vbl_bs.files import framed, writers
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.paths import atomic
+from vbl_bs.files.readers import hdf5, npy
 from vbl_bs.files.results import ResultFile
 from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import complex_normal
@@ -21,7 +22,7 @@ H = complex_normal(np.random.default_rng(0), (203, 8, 2, 128))  # 6.6 MB
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    for module in (framed, readers, writers):
+    for module in (framed, hdf5, npy, writers):
         monkeypatch.setattr(module, "BLOCK_BYTES", 2**17)
     monkeypatch.setattr(writers, "MAT5_BYTES", 2**17)
 
@@ -35,6 +36,8 @@ def test_a_long_file_is_read_and_written_in_a_fraction_of_its_size(tmp_path, nam
     config = Config.parse({"channels": str(tmp_path / name)})
     frame = open_source(config).frame(0, 0)
     estimate = vbl_bs.estimate(frame.R, frame.Q, 0.01, np.arange(8), algorithm="sbl", max_rounds=1)
+    with atomic(tmp_path / "imports") as draft:
+        draft.touch()
     tracemalloc.start()
     try:
         source = open_source(config)

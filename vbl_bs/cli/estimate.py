@@ -1,6 +1,5 @@
 """``vbl-bs estimate``."""
 
-from functools import partial
 from typing import Any
 
 import click
@@ -25,6 +24,5 @@ def estimate(file: str, config: str | None, **flags: Any) -> None:
     and the true H to score against.
     """
     from vbl_bs.cli.session import Session
-    from vbl_bs.files.sources import ObservationFile
 
-    Session.from_flags(config, **flags).run(partial(ObservationFile, file))
+    Session.from_flags(config, **flags).run(file)

@@ -67,6 +67,11 @@ def _names(
     return split_pairs(pairs) or None
 
 
+def given(flags: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user gave."""
+    return {key: value for key, value in flags.items() if value not in (None, ())}
+
+
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     """Several options as one decorator, listed in this order."""
     return lambda command: reduce(lambda f, add: add(f), reversed(decorators), command)
@@ -80,13 +85,17 @@ def pairs_option(*names: str, metavar: str, help: str) -> Callable[[F], F]:
 _option, _path = click.option, click.Path(path_type=Path)
 
 # Unless a command takes it by name, each option sets the config key that it is named after.
+array_options = options(
+    _option("--array", metavar="ARRAY", help="ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none."),
+    _option("--dictionary", metavar="FILE", help="Your own basis (N, G), in place of the DFT."),
+)
+layout_option = _option("--layout", metavar="TOOL", help="sionna, sionna-rt, deepmimo or quadriga.")
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
     _option(
         "--bits", metavar="Q", help="Of a real sample: 1 to 16, none or auto.  [default: auto]"
     ),
-    _option("--array", metavar="ARRAY", help="ula, upa:COLSxROWS, upa:COLSxROWSxPOL or none."),
-    _option("--dictionary", metavar="FILE", help="Your own basis (N, G), in place of the DFT."),
+    array_options,
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
     _option("--blind", is_flag=True, help="Learn the noise level and the clusters, even if known."),
     _option("--track", is_flag=True, default=None, help="Carry what is learned to the next frame."),
@@ -99,6 +108,10 @@ file_options = options(
     _option("--pilots", "pilot_file", metavar="FILE", help="A file with your own pilots, Q."),
     _option("--pilot-axes", metavar="NAMES", help="The axes of Q.  [default: tx,pilot]"),
     _option("--ports", metavar="ORDER", help="A panel's numbering.  [default: pol,col,row]"),
+    pairs_option("--select", metavar="AXIS=PART", help="As in bs=0, subband=::12 or user=0,4:8."),
+    _option("--conjugate", metavar="NAMES", help="Conjugate some of R, Q and dictionary."),
+    _option("--domain", metavar="NAMES", help="H is stored over angle, delay or angle,delay."),
+    _option("--offset", metavar="VALUE", help="A constant to take off H, as in 0.5+0.5j."),
 )
 station_options = options(
     _option("--pus", type=int, metavar="L", help="PU processes; 0 uses none.  [default: 4]"),

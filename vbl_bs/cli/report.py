@@ -92,6 +92,9 @@ def _events(r: Record) -> Iterator[Line]:
     """An event that recurs, whatever its figures, is told once, with the number of times."""
     repeats: dict[tuple[str, ...], list[Record]] = {}
     for event in r["events"]:
+        if event["kind"] == "reading":
+            yield "Note", event["detail"]
+            continue
         wording = re.sub(r"[-\d.,]+", "", event["detail"])
         repeats.setdefault((event["kind"], event.get("pu"), wording), []).append(event)
     for first, *others in repeats.values():

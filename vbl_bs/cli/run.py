@@ -13,8 +13,7 @@ from vbl_bs.cli import options
 @click.option("--seed", type=int, metavar="S", help="[default: 0]")
 @options.estimator_options
 @click.option("--channels", metavar="FILE", help="Sound your own true channels, H, or rays.")
-@click.option("--layout", metavar="TOOL", help="sionna, sionna-rt, deepmimo or quadriga.")
-@options.pairs_option("--select", metavar="AXIS=PART", help="As in bs=0 or subband=::12.")
+@options.layout_option
 @options.file_options
 @options.station_options
 @options.output_options
@@ -25,6 +24,5 @@ def run(config: str | None, **flags: Any) -> None:
     Without it, the scenario is the D-VBL paper's.
     """
     from vbl_bs.cli.session import Session
-    from vbl_bs.files.sources import open_source
 
-    Session.from_flags(config, **flags).run(open_source)
+    Session.from_flags(config, **flags).run()

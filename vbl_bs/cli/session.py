@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,14 +14,16 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.cli import report
+from vbl_bs.cli.options import given
 from vbl_bs.cli.progress import progress
 from vbl_bs.cli.summary import Summary
 from vbl_bs.errors import InputError, StationError, unknown
 from vbl_bs.estimators import registry
 from vbl_bs.files.config import BARE_KEYS, Config
 from vbl_bs.files.paths import check_output, find_config
+from vbl_bs.files.readings.advice import advise
 from vbl_bs.files.results import ResultFile
-from vbl_bs.files.sources import Source
+from vbl_bs.files.sources import Source, open_source
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.result import Estimate
 from vbl_bs.station.settings import Settings
@@ -47,22 +49,16 @@ class Session:
     ) -> Session:
         """Options take precedence over ``--set``, and that over the config file."""
         outputs = {key: flags.pop(key) for key in ("output", "mat73", "plot", "as_json")}
-        keys = {key: value for key, value in flags.items() if value not in (None, ())}
-        if blind:
-            keys |= {"learn_noise": True, "grouping": "learned"}
-        given = overrides | keys
-        config = Config.load(name, given)
-        # A few keys, such as array, may also stand in the file's [estimator].
-        shadowed = given.keys() & config.estimator
-        config = config.override({f"estimator.{key}": given[key] for key in shadowed})
+        learned = {"learn_noise": True, "grouping": "learned"} if blind else {}
+        config = Config.load(name, overrides | given(flags) | learned)
         inputs = [*map(Path, registry.plugins), *([find_config(name)] if name else [])]
         return cls(config, inputs, **outputs)
 
-    def run(self, open_source: Callable[[Config], Source]) -> None:
+    def run(self, observations: str | None = None) -> None:
         with ExitStack() as stack:
             station = self._start_station(stack)  # first, as its processes start meanwhile
             _check_keys(self.config)
-            source = open_source(self.config)
+            source = open_source(self.config, observations)
             settings = Settings.parse(**source.keywords)
             count = self.config.frames or source.length or _FRAMES
             settings.check_faults(count)
@@ -71,7 +67,7 @@ class Session:
                 ResultFile(self.output, source, count, self.mat73)
             )
             source.scan(count)
-            summary, failure = Summary(source, settings, self.config.seed), None
+            summary, failure = Summary(source, settings, self.config.seed, advise(source)), None
             try:
                 with progress(settings.algorithm, count) as advance:
                     pairs = stack.enter_context(closing(self._stream(station, summary, count)))

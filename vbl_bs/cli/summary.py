@@ -10,6 +10,7 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.errors import StationError
+from vbl_bs.files.readings.advice import Advice
 from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.frame import Frame
@@ -24,7 +25,7 @@ _SCORES = ("nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db"
 class Summary:
     """``record`` is what ``--json`` prints. docs/cli.md describes its keys."""
 
-    def __init__(self, source: Source, settings: Settings, seed: int) -> None:
+    def __init__(self, source: Source, settings: Settings, seed: int, advice: list[Advice]) -> None:
         self.source, self._settings, self._seed = source, settings, seed
         self.frames = self.failed_frames = 0
         self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
@@ -35,6 +36,7 @@ class Summary:
         self._bits: set[int | None] = set()
         self._missed: set[int] = set()
         self._events: list[dict[str, Any]] = []
+        self._advice = advice
         self._pus: list[Usage] = []
         self._pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
 
@@ -86,10 +88,12 @@ class Summary:
                 self._pids = {"ccu_pid": station.ccu_pid, "pu_pids": station.pu_pids}
 
     def record(self) -> dict[str, Any]:
-        counts, scores = self._counts, self._scores
+        counts, sums = self._counts, self._scores
+        scores = {k: mean_db(sums[k][:1] / sums[k][1]) if sums[k][1] else None for k in _SCORES}
+        notes = [{"frame": 0, "kind": "reading", "detail": note} for note in self._notes(scores)]
         return {
             **self._setting(),
-            **{k: mean_db(scores[k][:1] / scores[k][1]) if scores[k][1] else None for k in _SCORES},
+            **scores,
             "rounds": counts["rounds"] / max(self.frames, 1),
             "converged_frames": counts["converged"],
             "failed_frames": self.failed_frames,
@@ -100,8 +104,20 @@ class Summary:
             "seconds": perf_counter() - self._start,
             **self._pids,
             "pus": to_builtins(self._pus),
-            "events": self._events,
+            "events": notes + self._events,
         }
+
+    def _notes(self, scores: dict[str, float | None]) -> list[str]:
+        """Signs that the data were misread."""
+        notes = [str(advice) for advice in self._advice]
+        users, _, rx, antennas, _ = self.source.shape
+        check = "check the axes and conventions with vbl-bs inspect"
+        check = check if self.source.inputs else "check the settings"
+        if antennas < rx or antennas == 1 < users:
+            notes.append(f"the station has {antennas} antennas, and each user {rx}: {check}")
+        if (scores["estimated_nmse_db"] or 0) > 0:
+            notes.append(f"an NMSE above 0 dB is worse than an estimate of zeros: {check}")
+        return notes
 
     def _setting(self) -> dict[str, Any]:
         settings, sounding = self._settings, self.source.sounding

@@ -16,7 +16,10 @@ from vbl_bs.signal.scenario import Scenario
 from vbl_bs.validation import validated
 
 _TABLES = ("scenario", "files", "estimator", "station")
-_PATHS = ("files.channels", "files.pilot_file", "files.dictionary", "station.keys")
+PATH_KEYS = ("channels", "pilot_file", "dictionary")  # of [files]
+_PATHS = (*(f"files.{key}" for key in PATH_KEYS), "station.keys")
+
+Choice = int | str | list[int | str]  # a part of an axis
 
 
 class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -30,7 +33,10 @@ class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pilot_axes: str | None = None
     ports: str | None = None  # the order of a panel's ports, slowest first
     variables: dict[str, str] = {}  # the file's name for R, Q, H and the rest
-    select: dict[str, int | str] = {}  # an index or a slice, for some of the channels' axes
+    select: dict[str, Choice] = {}
+    conjugate: str | None = None  # some of R, Q and dictionary
+    domain: str | None = None  # angle, delay or both, if H is stored there
+    offset: float | str = 0.0  # that was added to H
 
 
 class Station(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -78,6 +84,8 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for key in values.keys() & _PATHS if folder else ():
             if isinstance(values[key], str) and not values[key].startswith("sample:"):
                 values[key] = str(Path(folder or "", Path(values[key]).expanduser()).absolute())
+        for key, _ in leaves(overrides or {}):  # array and a few more may also be the estimator's
+            values.pop(f"estimator.{spelled(key)}", None)
         nested = _nested(values | {qualify(k): value for k, value in leaves(overrides or {})})
         nested["files"] = validated(nested.get("files", {}), Files, "files key")
         nested["station"] = validated(nested.get("station", {}), Station, "station key")

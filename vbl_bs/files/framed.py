@@ -1,14 +1,16 @@
 """A variable with named axes, served one frame at a time."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from math import prod
 
 import numpy as np
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.readers import BLOCK_BYTES, Variable
+from vbl_bs.files.config import Choice
+from vbl_bs.files.readers.variable import BLOCK_BYTES, Variable
+from vbl_bs.files.readings import AmbiguousError
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import Axes, arrange, as_array
 
@@ -19,32 +21,37 @@ OUTER_AXES = ("part", "bs", "frame", "time")
 class Framed:
     """``self[f]`` is frame f: finite, in double precision, and with the ``inner`` axes.
 
-    ``axes`` name the variable's own, and ``select`` keeps an index or a slice of some of them.
+    ``axes`` name the variable's own, and ``select`` keeps a part of some of them.
     """
 
     def __init__(
-        self, variable: Variable, axes: Axes, inner: Axes, select: Mapping[str, int | str] = {}
+        self, variable: Variable, axes: Axes, inner: Axes, select: Mapping[str, Choice] = {}
     ) -> None:
         self.variable, self.axes, self._order = variable, axes, OUTER_AXES + inner
         self.lengths = dict.fromkeys(self._order, 1) | dict(zip(axes, variable.shape, strict=False))
-        self.kept = {axis: range(length) for axis, length in self.lengths.items()}
+        self.kept: dict[str, Sequence[int]] = {
+            axis: range(length) for axis, length in self.lengths.items()
+        }
         for axis, choice in select.items():
             if axis not in axes:
                 raise unknown("axis to select", axis, axes)
-            self.kept[axis] = _choose(axis, self.lengths[axis], str(choice))
+            self.kept[axis] = _choose(axis, self.lengths[axis], choice)
         self.shape = tuple(len(self.kept[axis]) for axis in inner)
         self._check()
         self._along = "frame" if len(self.kept["frame"]) > 1 else "time"
         self._per_entry = len(self) // len(self.kept[self._along])
-        entry_bytes = 16 * self._per_entry * prod(self.shape)
+        entry_bytes = 16 * prod(len(_cover(v)) for k, v in self.kept.items() if k != self._along)
         limits.check_memory(3 * entry_bytes, f"a frame of {variable.name}", "use a smaller part")
-        self._entries = max(1, BLOCK_BYTES // entry_bytes)
+        regular = isinstance(self.kept[self._along], range)
+        self._entries = max(1, BLOCK_BYTES // entry_bytes * regular)
         self._number, self._block = -1, np.empty(0)
 
     def _check(self) -> None:
         name = self.variable.name
         if (count := len(self.kept["bs"])) > 1:
-            raise InputError(f"{name} has {count} base stations: choose one with --select bs=0")
+            raise AmbiguousError(
+                f"{name} has {count} base stations: choose one with --select bs=0", {"select.bs": 0}
+            )
         if "part" in self.axes and len(self.kept["part"]) != 2:
             raise InputError(f"the part axis of {name} is not a (real, imaginary) pair: see --axes")
 
@@ -69,11 +76,15 @@ class Framed:
     def _read(self, start: int) -> Array:
         kept = self.kept | {self._along: self.kept[self._along][start : start + self._entries]}
         spans = [kept[axis] for axis in self.axes][: len(self.variable.shape)]
-        block = self.variable.read(tuple(slice(s.start, s.stop, s.step) for s in spans))
+        covers = [_cover(span) for span in spans]
+        block = self.variable.read(tuple(slice(c.start, c.stop, c.step) for c in covers))
+        for axis, (span, cover) in enumerate(zip(spans, covers, strict=True)):
+            if span is not cover:
+                block = block.take(np.subtract(span, cover.start), axis)
         block = as_array(self.variable.name, block)
         if not (finite := np.isfinite(block)).all():
             first = np.unravel_index(finite.argmin(), block.shape)
-            index = [span[i] for span, i in zip(spans, first, strict=True)]
+            index = [span[int(i)] for span, i in zip(spans, first, strict=True)]
             place = tuple(i + 1 for i in index) if self.variable.matlab else index
             raise InputError(
                 f"{self.variable.name}{place} is {block[first]}: replace or remove such values"
@@ -83,19 +94,27 @@ class Framed:
         return block.reshape(-1, *self.shape)
 
 
-def padded_shape(variable: Variable, axes: int) -> tuple[int, ...]:
-    """The shape, with the trailing ones that MATLAB may have dropped."""
-    return variable.shape + (1,) * (axes - len(variable.shape)) * variable.matlab
+def _choose(axis: str, length: int, choice: Choice) -> Sequence[int]:
+    """Python's forms 3, -1, :20, 10:30 and ::12, or a list of them."""
+    text = ",".join(map(str, choice)) if isinstance(choice, list) else str(choice)
+    spans = [_span(length, part) for part in text.replace(" ", "").strip("[]").split(",")]
+    if not all(spans):
+        raise InputError(
+            f"cannot select {axis}={text} of {length}: give an index from 0, START:STOP:STEP, "
+            "or a list of those"
+        )
+    return spans[0] if len(spans) == 1 else [index for span in spans for index in span]
 
 
-def _choose(axis: str, length: int, text: str) -> range:
-    """Python's forms: 3, -1, :20, 10:30 or ::12."""
-    if match := re.fullmatch(r"(-?\d+)?(?:(:)(-?\d+)?(?::([1-9]\d*))?)?", text.replace(" ", "")):
-        start, stop, step = (int(group) if group else None for group in match.group(1, 3, 4))
-        if not match[2] and start is not None:
-            stop = start + 1 or None
-        if kept := range(length)[start:stop:step]:
-            return kept
-    raise InputError(
-        f"cannot select {axis}={text} of {length}: give an index from 0, or START:STOP:STEP"
-    )
+def _span(length: int, text: str) -> range:
+    if not (match := re.fullmatch(r"(?=.)(-?\d+)?(?:(:)(-?\d+)?(?::([1-9]\d*))?)?", text)):
+        return range(0)
+    start, stop, step = (int(group) if group else None for group in match.group(1, 3, 4))
+    if not match[2] and start is not None:
+        stop = start + 1 or None
+    return range(length)[start:stop:step]
+
+
+def _cover(kept: Sequence[int]) -> range:
+    """What has to be read, since files are read by slices."""
+    return kept if isinstance(kept, range) else range(min(kept), max(kept) + 1)

@@ -1,20 +1,24 @@
-"""The axes and port orders of other tools' channel arrays."""
+"""The axes and port orders of users' arrays, as they name them or as their tools have them."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.framed import OUTER_AXES, padded_shape
-from vbl_bs.files.readers import Variable
+from vbl_bs.files.framed import OUTER_AXES
+from vbl_bs.files.readers.variable import Variable
+from vbl_bs.files.readings import AmbiguousError
+from vbl_bs.files.readings.orders import Orders
 from vbl_bs.limits import LIMITS
+from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.signal.axes import Axes, parse_axes, split_names
+from vbl_bs.signal.axes import Axes, split_names
 
 CHANNEL_AXES = ("user", "subband", "rx", "tx")
-_OWN_PORTS = ("pol", "col", "row")
+OWN_PORTS = ("pol", "col", "row")
 _DEFAULT_AXES = {3: "user,rx,tx", 4: "frame,user,rx,tx", 5: "frame,user,subband,rx,tx"}
+_OTHER_END = {"user": "bs", "bs": "user", "rx": "tx", "tx": "rx"}
 
 
 class Layout(NamedTuple):
@@ -40,17 +44,33 @@ def find_layout(name: str | None) -> Layout | None:
     return layout
 
 
-def channel_axes(H: Variable, axes: str | None, layout: Layout | None, users: int | None) -> Axes:
+def channel_axes(H: Variable, named: str | None, layout: Layout | None, users: int | None) -> Axes:
     """The names of H's axes. ``users`` is their number, if the file's labels tell it."""
-    axes = axes or (_layout_axes(H, layout) if layout else _default_axes(H, users))
-    names = split_names(axes)
-    return parse_axes(names, OUTER_AXES + CHANNEL_AXES, H.name, padded_shape(H, len(names)), "axes")
+    names = split_names(named or (_layout_axes(H, layout) if layout else _default_axes(H, users)))
+    shape = H.padded_shape(len(names))
+    axes = ax.parse_axes(names, OUTER_AXES + CHANNEL_AXES, H.name, shape, "axes")
+    length = dict(zip(axes, shape, strict=True))
+    if not named and length.get("rx", 1) > length["tx"]:
+        order = ",".join(from_the_other_end(axes))
+        raise AmbiguousError(
+            f"{H.name} looks like an uplink, with {length['tx']} transmit and {length['rx']} "
+            f"receive antennas: add --axes {order} to read its transpose as the downlink, or "
+            f"--axes {','.join(axes)} to read it as it is",
+            {"axes": order},
+        )
+    return axes
+
+
+def from_the_other_end(axes: Axes) -> Axes:
+    """The axes of an uplink, whose receiver is the base station."""
+    swapped = ("rx", "tx", "user", "bs") if "bs" in axes else ("rx", "tx")
+    return tuple(_OTHER_END[axis] if axis in swapped else axis for axis in axes)
 
 
 def _layout_axes(H: Variable, layout: Layout) -> str:
     if layout is LAYOUTS["quadriga"] and (H.stacked or H.matlab):
         return layout.axes[5] if H.stacked else "rx,tx,subband,time,user"  # cells, or cat(5, ...)
-    if axes := layout.axes.get(len(padded_shape(H, min(layout.axes)))):
+    if axes := layout.axes.get(len(H.padded_shape(min(layout.axes)))):
         return axes
     raise InputError(
         f"{H.name} has shape {H.shape}, but that layout is {' or '.join(layout.axes.values())}: "
@@ -59,27 +79,53 @@ def _layout_axes(H: Variable, layout: Layout) -> str:
 
 
 def _default_axes(H: Variable, users: int | None) -> str:
-    """This package's own order, unless something else is about as likely."""
+    """This package's own order, unless the lengths or the data leave it in doubt."""
+    orders = Orders(H, users)
     if axes := _DEFAULT_AXES.get(len(H.shape)):
         length = dict(zip(split_names(axes), H.shape, strict=True))
+        labelled = length["user"] == users and length["rx"] < length["tx"]
+        if labelled or length["user"] > LIMITS["users"]:  # nothing else is that long
+            return axes
         # Published .mat sets are often antennas x users x drops.
-        usual = not H.stacked and not (H.matlab and len(H.shape) == 3)
+        usual = H.stacked or not (H.matlab and len(H.shape) == 3)
         reversible = length["tx"] < length["user"] <= LIMITS["antennas"]
         plausible = usual and not reversible and length["rx"] <= 4 and length["tx"] >= 8
-        if plausible or (length["user"] == users and length["rx"] < length["tx"]):
+        likeliest = not H.stacked or orders.ranked(1) == [split_names(axes)]
+        if plausible and likeliest and not orders.better_than(split_names(axes)):
             return axes
-    raise InputError(
-        f"the axes of {H.name} {H.shape} are ambiguous: name them with --axes, as in "
-        f"{axes or 'user,tx'} or tx,user{',frame' * bool(axes)}, or give --layout "
-        f"{'|'.join(LAYOUTS)}"
+    raise _ambiguous(H, orders, f", or give --layout {'|'.join(LAYOUTS)}")
+
+
+def observation_axes(R: Variable, Q: Variable, named: str | None, users: int | None) -> Axes:
+    """The names of R's axes. A result file calls the last one tx, after H_hat."""
+    allowed = ("part", *ax.OBSERVATION_AXES)
+    if names := tuple("pilot" if name == "tx" else name for name in split_names(named or "")):
+        return ax.parse_axes(names, allowed, R.name, R.padded_shape(len(names)), "axes")
+    shape = R.padded_shape(len(R.shape) + (Q.shape[1:] == (1,)))  # MATLAB drops a single pilot
+    orders = Orders(R, users, "pilot", Q.shape)
+    if len(shape) in (3, 4):
+        axes = ("frame", "user", "rx", "pilot")[-len(shape) :]
+        fitting = shape[-1] in Q.shape or not orders.ranked(1)
+        if fitting and (shape[-3] == users or not orders.better_than(axes)):
+            return axes
+    raise _ambiguous(R, orders, "")
+
+
+def _ambiguous(variable: Variable, orders: Orders, otherwise: str) -> AmbiguousError:
+    ranked = [",".join(order) for order in orders.ranked()]
+    offer = f"--axes {ranked[0]} fits best" if ranked else "name them with --axes"
+    offer += f", then {' or '.join(ranked[1:])}" * (len(ranked) > 1)
+    return AmbiguousError(
+        f"the axes of {variable.name} {variable.shape} are ambiguous: {offer}{otherwise}",
+        {"axes": ranked[0]} if ranked else None,
     )
 
 
 def port_order(ports: str | None, array: str, antennas: int) -> Array:
     """(N,) the user's index of each of this package's ports, for a panel numbered as ``ports``."""
-    names = split_names(ports or _OWN_PORTS)
-    if sorted(names) != sorted(_OWN_PORTS):
+    names = split_names(ports or OWN_PORTS)
+    if sorted(names) != sorted(OWN_PORTS):
         raise InputError(f"bad ports {ports!r}: give pol, col and row, slowest first")
     grid = Basis.parse(array, antennas).grid or (1, antennas, 1)
-    theirs = np.arange(antennas).reshape([grid[_OWN_PORTS.index(name)] for name in names])
-    return theirs.transpose([names.index(name) for name in _OWN_PORTS]).ravel()
+    theirs = np.arange(antennas).reshape([grid[OWN_PORTS.index(name)] for name in names])
+    return theirs.transpose([names.index(name) for name in OWN_PORTS]).ravel()

@@ -1,6 +1,8 @@
 """Finding input files, and writing output files safely."""
 
+import glob
 import os
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -36,6 +38,14 @@ def find_data(name: str | Path) -> Path:
     if not (path := Path(name).expanduser()).is_file():
         raise InputError(f"there is no file {name}: check the name and the folder")
     return path
+
+
+def find_all(name: str | Path) -> list[Path]:
+    """The file ``name``, or those that match it as a pattern, with ue_2 before ue_10."""
+    pattern = Path(name).expanduser()
+    matches = [] if pattern.exists() else glob.glob(str(pattern))  # noqa: PTH207
+    matches.sort(key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(20), path))
+    return [Path(match) for match in matches] or [find_data(name)]
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:

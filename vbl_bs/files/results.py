@@ -20,7 +20,7 @@ from vbl_bs.files.sources import Source
 from vbl_bs.files.writers import Spool, writer_for
 from vbl_bs.limits import in_units
 from vbl_bs.signal.algebra import Array
-from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, numeric, restore
+from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, restore
 from vbl_bs.signal.frame import Frame
 
 if TYPE_CHECKING:
@@ -106,15 +106,15 @@ class ResultFile(ExitStack):
         notes = {
             "format_version": FORMAT_VERSION,
             "axes": ",".join(self._source.axes).replace("pilot", "tx"),
-            "array": self._source.keywords["array"],
+            "array": self._source.array,
             "ports": self._source.port_names or "pol,col,row",
             "seed": seed,
             "settings": json.dumps(settings),
             "summary": json.dumps(summary),
         }
         scalars = {name: np.array(note) for name, note in notes.items()}
-        if (dictionary := self._source.keywords.get("dictionary")) is not None:
-            self._fixed["dictionary"] = numeric("dictionary", dictionary)
+        if self._source.dictionary is not None:
+            self._fixed["dictionary"] = self._source.dictionary
         for name, value in self._trace.items():  # a plug-in's name must suit MATLAB
             widened = value if value.dtype == bool else value.astype(np.result_type(value, float))
             self._fixed[re.sub(r"\W", "_", f"trace_{name}", flags=re.ASCII)] = widened

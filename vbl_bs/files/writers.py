@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.readers import BLOCK_BYTES, Index
+from vbl_bs.files.readers.variable import BLOCK_BYTES, Index
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import Axes, restore
 
@@ -105,7 +105,7 @@ def write_mat73(path: Path, variables: Variables) -> None:
             shape = (1, 1, *value.shape)[-max(2, len(value.shape)) :]
             chunks = _frame_chunks(value)[::-1] or None
             dataset = file.create_dataset(name, shape[::-1], dtype, chunks=chunks)
-            dataset.attrs["MATLAB_class"] = np.bytes_(kind)
+            _set_class(dataset, kind)
             if decode:
                 dataset.attrs["MATLAB_int_decode"] = np.int32(decode)
             for index, block in _blocks(value):
@@ -113,6 +113,16 @@ def write_mat73(path: Path, variables: Variables) -> None:
                 dataset[index[::-1]] = turned.view(dtype) if turned.dtype.kind == "c" else turned
     with path.open("r+b") as raw:
         raw.write(_MAT73_HEADER)
+
+
+def _set_class(dataset: Any, kind: str) -> None:
+    """As a null-terminated string, which libmatio requires and h5py's attrs cannot write."""
+    from h5py import h5a, h5s, h5t
+
+    text = h5t.C_S1.copy()
+    text.set_size(len(kind))
+    attribute = h5a.create(dataset.id, b"MATLAB_class", text, h5s.create(h5s.SCALAR))
+    attribute.write(np.array(kind, "S"), text)
 
 
 _MATLAB_TYPES: dict[str, tuple[str, Any, int]] = {

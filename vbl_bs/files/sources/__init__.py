@@ -8,12 +8,13 @@ from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.simulation import Simulation
 from vbl_bs.files.sources.source import Source
 
-__all__ = ["ObservationFile", "Simulation", "Source", "open_source"]
+__all__ = ["Source", "open_source"]
 
 
-def open_source(config: Config) -> Source:
-    """The frames of a run or a sweep."""
-    if not config.files.channels:
+def open_source(config: Config, observations: str | None = None) -> Source:
+    """The frames of a run or a sweep, or those in a file of ``observations``."""
+    if not (name := observations or config.files.channels):
         return Simulation(config)
-    archive = Archive(config.files.channels, config.files.variables)
-    return (RayFile if holds_rays(archive) else ChannelFile)(archive, config)
+    archive = Archive(name, config.files.variables)
+    kind = ObservationFile if observations else RayFile if holds_rays(archive) else ChannelFile
+    return kind(archive, config)

@@ -10,7 +10,7 @@ from msgspec import to_builtins
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
-from vbl_bs.files.framed import Framed, padded_shape
+from vbl_bs.files.framed import Framed
 from vbl_bs.files.sources.source import ANY_SOURCE, refuse_idle
 from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal.algebra import Array, abs2
@@ -41,7 +41,7 @@ class RayFile(Stored):
         users, _, rx, polarisations = gain.shape
 
         given = {key: value for key, value in config.scenario.items() if key in keys}
-        array = str(given.get("array", self.keywords["array"]))
+        array = str(given.get("array", self.array))
         panel = prod(map(int, re.findall(r"\d+", array))) if ":" in array else 64
         defaults: dict[str, Any] = {"array": array, "antennas": panel, "subband_mhz": _BLOCK_MHZ}
         antennas = Sampling(**defaults | given).antennas
@@ -51,7 +51,7 @@ class RayFile(Stored):
         carrier_ghz = 1.0 if carrier_hz is None else float(carrier_hz.flat[0]) / 1e9
         defaults |= {"pilots": max(1, antennas // 4), "carrier_ghz": carrier_ghz}
         s = Sampling(**defaults | given)
-        self.sounding: Sampling = self._sound_with(s, (users, s.subbands, rx, s.antennas), config)
+        self.sounding: Sampling = self._sound_with(s, (users, s.subbands, rx, s.antennas))
         self._doppler_scale = s.carrier_ghz / carrier_ghz
         if s.grid[0] > polarisations:
             raise archive.error(f"{array} has more polarisations than gain: use upa:COLSxROWS")
@@ -60,9 +60,7 @@ class RayFile(Stored):
 
         self.scene_frames, self.subband_mhz = s.scene_frames, s.subband_mhz
         self.length = len(gain) if s.scene_frames == 1 else None
-        self._order_ports(s.antennas, None)
-        self._check_labels(gain)
-        self._covariances = self._read_covariances(gain)
+        self._read_users(gain)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         drop, step = divmod(index, self.scene_frames)
@@ -71,7 +69,7 @@ class RayFile(Stored):
         H = H if H.shape[1] > 1 else H[:, 0]
         power = abs2(rays.gain).sum(axis=1).mean(axis=(1, 2))  # so the noise does not fade with H
         R, Q, noise_var = self.sounding.observe(H, seed, index, self._own_pilots(index, Q), power)
-        groups = self._of_users("groups", self._groups, self._parts["gain"], drop)
+        groups = self._of_users("groups", self._groups, drop)
         return Frame(R, Q, noise_var, groups, self._covariances, H)
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
@@ -84,7 +82,7 @@ class RayFile(Stored):
             self._rays(drop)
 
     def _read_rays(self) -> dict[str, Framed]:
-        archive = self._archive
+        archive = self.archive
         select = {"frame" if axis == "drop" else axis: v for axis, v in self.files.select.items()}
         for axis in select.keys() - set(_AXES):
             raise unknown("axis to select", axis, ("drop", *_AXES[1:]))
@@ -94,7 +92,7 @@ class RayFile(Stored):
         for name in Rays._fields:
             if variable := archive.find(name) if name == "doppler" else archive.require(name):
                 own = axes if name == "gain" else axes[:-2]
-                found = padded_shape(variable, len(own))
+                found = variable.padded_shape(len(own))
                 if len(found) != len(own) or found[: len(shape)] != shape:
                     raise archive.error(
                         f"{name} has shape {variable.shape}: give gain as (drop, user, ray, rx, "

@@ -18,7 +18,7 @@ class Simulation(Source):
         super().__init__(config)
         s = Scenario(**config.scenario)
         shape = s.users, s.subbands, s.user_antennas, s.antennas
-        self.scenario: Scenario = self._sound_with(s, shape, config)
+        self.scenario: Scenario = self._sound_with(s, shape)
         self.label, self.ports = f"{s.channel} channel", np.arange(s.antennas)
         self.scene_frames = s.scene_frames
         self.subband_mhz = s.subband_mhz if s.channel == "multipath" else None

@@ -1,28 +1,30 @@
 """What every source of frames has: a shape, pilots and the estimator's keywords."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from vbl_bs import limits
-from vbl_bs.errors import InputError
+from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive
-from vbl_bs.files.config import Config
-from vbl_bs.files.framed import Framed, padded_shape
+from vbl_bs.files.config import Choice, Config
+from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import port_order
-from vbl_bs.files.readers import Variable
+from vbl_bs.files.readers.variable import Variable
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import DESIGNED
 from vbl_bs.signal.sounding import Sounding
 
-ANY_SOURCE = ("pilot_file", "pilot_axes", "dictionary", "variables")
+ANY_SOURCE = ("pilot_file", "pilot_axes", "dictionary", "variables", "conjugate")
+S = TypeVar("S", bound=Sounding)
 
 
 class Source(ABC):
@@ -36,18 +38,18 @@ class Source(ABC):
     scene_frames = 1  # frames in a row that show one scene
     subband_mhz: float | None = None  # if the channel is made of rays
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
+    pilots: Framed | None = None  # if they are the user's
 
     def __init__(self, config: Config) -> None:
-        self.files = config.files
+        self.config, self.files = config, config.files
         self.inputs: list[Path] = []
         self._framed: list[Framed] = []
-        self._pilots: Framed | None = None
         self.keywords: dict[str, Any] = {"array": "ula", "seed": config.seed}
         self.keywords |= {k: v for k, v in config.scenario.items() if k in ("array", "clusters")}
         self.keywords |= config.estimator
+        self.conjugated = listed("conjugate", self.files.conjugate, "R", "Q", "dictionary")
         if self.files.dictionary:
-            dictionary = self._open(self.files.dictionary).load("dictionary", required=True)
-            self.keywords["dictionary"] = dictionary
+            self._use_dictionary(self._open(self.files.dictionary).load("dictionary", True))
 
     @abstractmethod
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
@@ -72,9 +74,17 @@ class Source(ABC):
         """Refuse a bad value anywhere in the first ``count`` frames."""
         for framed in self._framed:
             framed.scan(count)
-        for frame in range(min(count, len(self._pilots))) if self._pilots else ():
+        for frame in range(min(count, len(self.pilots))) if self.pilots else ():
             if not np.any(self._own_pilots(frame)):
                 raise InputError(f"Q is all zeros in frame {frame}: give the pilots sent")
+
+    @property
+    def array(self) -> str:
+        return str(self.keywords["array"])
+
+    @property
+    def dictionary(self) -> Array | None:
+        return self.keywords.get("dictionary")
 
     @property
     def axes(self) -> ax.Axes:
@@ -84,46 +94,61 @@ class Source(ABC):
     @property
     def pilots_vary(self) -> bool:
         """Whether frames differ in Q."""
-        if self._pilots is not None:
-            return len(self._pilots) > 1
+        if self.pilots is not None:
+            return len(self.pilots) > 1
         sounding = self.sounding
         return sounding is not None and (sounding.fresh_pilots or sounding.pilot_kind in DESIGNED)
 
     def _open(self, name: str) -> Archive:
         archive = Archive(name, self.files.variables)
-        self.inputs.append(archive.path)
+        self.inputs += archive.paths
         return archive
 
-    def _read(self, variable: Variable, axes: ax.Axes, inner: ax.Axes) -> Framed:
-        self._framed.append(
-            Framed(variable, axes, inner, self.files.select if "rx" in inner else {})
-        )
+    def _read(
+        self, variable: Variable, axes: ax.Axes, inner: ax.Axes, select: Mapping[str, Choice] = {}
+    ) -> Framed:
+        self._framed.append(Framed(variable, axes, inner, select))
         return self._framed[-1]
+
+    def _as_meant(self, role: str, array: Array) -> Array:
+        return array.conj() if role in self.conjugated else array
+
+    def _use_dictionary(self, dictionary: Array | None) -> None:
+        if dictionary is not None:
+            dictionary = ax.numeric("dictionary", dictionary)
+            self.keywords["dictionary"] = self._as_meant("dictionary", dictionary)
 
     def _order_ports(self, antennas: int, ports: str | None) -> None:
         """A dictionary is in the user's own order, so then nothing moves."""
-        array = (
-            "ula" if self.keywords.get("dictionary") is not None else str(self.keywords["array"])
-        )
-        self.port_names = self.files.ports or ports
-        self.ports = port_order(self.port_names, array, antennas)
+        self.port_names = ports
+        self.ports = port_order(ports, self.array if self.dictionary is None else "ula", antennas)
+        Basis.parse(self.array, antennas, self.dictionary)  # it refuses one that does not fit
+        there = {
+            "R": not self.sounding,
+            "Q": self.pilots,
+            "dictionary": self.dictionary is not None,
+        }
+        for role in sorted(role for role in self.conjugated if not there[role]):
+            raise InputError(f"no {role} is read from a file, so it cannot be conjugated")
 
     def _own_pilots(self, index: int, Q: Array | None = None) -> Array | None:
         """``Q``, or else the user's: (N, T), or (U, P, N, T) if users or subbands differ in it."""
-        if Q is not None or self._pilots is None:
+        if Q is not None or self.pilots is None:
             return Q
-        Q = self._pilots[index].take(self.ports, axis=-2)
+        Q = self._as_meant("Q", self.pilots[index].take(self.ports, axis=-2))
         return Q[0, 0] if Q.shape[:2] == (1, 1) else Q
 
-    def _sound_with(self, sounding: Sounding, shape: tuple[int, ...], config: Config) -> Any:
-        """Settle on the pilots for channels of ``shape`` (K, S, M, N). Returns the sounding."""
+    def _sound_with(self, sounding: S, shape: tuple[int, ...]) -> S:
+        """Settle on the pilots for channels of ``shape`` (K, S, M, N)."""
         if self.files.pilot_file:
             slots = self._read_pilot_file(self._open(self.files.pilot_file), shape)
-            if config.scenario.get("pilots", slots) != slots:
+            if self.config.scenario.get("pilots", slots) != slots:
                 raise InputError(
                     f"pilots is {sounding.pilots}, but {self.files.pilot_file} has {slots}: "
                     "remove the setting"
                 )
+            if sounding.pilot_kind in DESIGNED:
+                raise InputError("the pilots cannot be both designed and from a file: choose one")
             sounding = replace(sounding, pilots=slots)
         self.sounding, self.shape = sounding, (*shape, sounding.pilots)
         limits.check_frame(*self.shape)
@@ -135,15 +160,33 @@ class Source(ABC):
         turned = Q.shape[-2:-1] != (antennas,)
         names = ax.split_names(named or ("pilot,tx" if turned else "tx,pilot"))
         names = ("subband", *names) if not named and len(Q.shape) == 3 else names
-        Q_shape = padded_shape(Q, len(names))
-        lengths = dict(zip(names, Q_shape, strict=False))
+        lengths = dict(zip(names, Q.padded_shape(len(names)), strict=False))
         R_shape = lengths.get("frame", 1), *shape[:3], lengths.get("pilot", 1)
         with archive.explained():
-            names = ax.pilot_axes(Q_shape, R_shape, names)
+            names = pilot_axes(Q, R_shape, names)
             if lengths["tx"] != antennas:
                 raise InputError(f"the channels have {antennas} antennas: give Q as many rows")
-        self._pilots = self._read(Q, names, ax.PILOT_AXES[1:])
+        self.pilots = self._read(Q, names, ax.PILOT_AXES[1:])
         return lengths["pilot"]
+
+
+def pilot_axes(Q: Variable, R_shape: tuple[int, ...], names: ax.Axes) -> ax.Axes:
+    """The axes of Q for an R of shape (F, K, S, M, T). ``names`` may include "part"."""
+    shape = Q.padded_shape(len(names))
+    if "part" not in names or len(names) != len(shape):
+        return ax.pilot_axes(shape, R_shape, names or None)
+    others = {name: length for name, length in zip(names, shape, strict=True) if name != "part"}
+    ax.pilot_axes(tuple(others.values()), R_shape, tuple(others))
+    return names
+
+
+def listed(key: str, text: str | None, *choices: str) -> set[str]:
+    """The ``choices`` that a setting names, with commas between them."""
+    known = {choice.lower(): choice for choice in choices}
+    names = set(ax.split_names(text or "")) - {"none"}
+    for name in names - known.keys():
+        raise unknown(f"value of {key}", name, choices)
+    return {known[name] for name in names}
 
 
 def refuse_idle(given: Collection[str], allowed: Collection[str], reason: str) -> None:

@@ -1,61 +1,99 @@
-"""What files of channels and of observations share: labels, covariances and the array."""
+"""What files of rays, channels and observations share: labels, covariances and the array."""
+
+from typing import Self
 
 import numpy as np
 
+from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed
-from vbl_bs.files.sources.source import Source
+from vbl_bs.files.readings import Reading
+from vbl_bs.files.readings.orders import Orders
+from vbl_bs.files.sources.source import Source, listed
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.arrays import Basis
 
 
 class Stored(Source):
     """Frames from a file, which may also say something about its users."""
 
+    data: Framed | None = None  # the channels or the observations, which could be misread
+    named_axes = False  # whether their axes were taken on trust
     _H: Framed | None = None
 
     def __init__(self, archive: Archive, config: Config) -> None:
         super().__init__(config)
-        self.label, self._archive = archive.label, archive
-        self.inputs.append(archive.path)
-        groups = self._archive.load("groups")
+        self.label, self.archive = archive.label, archive
+        self.inputs += archive.paths
+        groups = archive.load("groups")
         self._groups = None if groups is None else ax.labels(groups)
+        self._labelled = None if groups is None else groups.size
         if "array" not in config.scenario | config.estimator and not self.files.dictionary:
-            self.keywords["array"] = self._archive.text("array") or "ula"
-            self.keywords["dictionary"] = self._archive.load("dictionary")
+            self.keywords["array"] = archive.text("array") or "ula"
+            self._use_dictionary(archive.load("dictionary"))
+        self.domains = listed("domain", self.files.domain, "angle", "delay")
+        self.offset = _complex(self.files.offset)
+
+    def reread(self, reading: Reading) -> Self:
+        """The same file, read in another way."""
+        return type(self)(self.archive, self.config.override(reading))
+
+    def orders(self) -> Orders:
+        """The other ways to name the axes of ``data``."""
+        assert self.data is not None
+        if self.sounding or not self.pilots:
+            return Orders(self.data.variable, self._labelled)
+        return Orders(self.data.variable, self._labelled, "pilot", [self.data.lengths["pilot"]])
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
         if self._H is None or frames % 1:
             return None
         sequence = self.scene_frames if self.scene_frames > 1 else len(self._H)
-        if index % sequence + frames >= sequence:
-            return None
-        return self._H[index + int(frames)].take(self.ports, axis=-1)
+        inside = 0 <= index % sequence + frames < sequence
+        return self._channel(index + int(frames)) if inside else None
 
-    def _check_labels(self, data: Framed) -> None:
-        """The file's labels are set aside if the user wants another number of clusters."""
-        wanted, groups = (
-            self.keywords.get("clusters"),
-            self._of_users("groups", self._groups, data, 0),
-        )
+    def _channel(self, index: int) -> Array:
+        """H (K, S, M, N) over subbands and this package's ports, however the file keeps it."""
+        assert self._H is not None
+        H: Array = self._H[index].take(self.ports, axis=-1)
+        H = H - self.offset if self.offset else H
+        if "angle" in self.domains:
+            H = Basis.parse(self.array, H.shape[-1]).synthesise(H)
+        return np.fft.fft(H, axis=1, norm="ortho") if "delay" in self.domains else H
+
+    def _read_users(self, data: Framed, ports: str | None = None) -> None:
+        """Settle the order of the ports, and what the file says about the users of ``data``."""
+        antennas = self.shape[3]
+        self._order_ports(antennas, self.files.ports or ports or self.archive.text("ports"))
+        self._users = data
+        wanted, groups = self.keywords.get("clusters"), self._of_users("groups", self._groups, 0)
         if wanted and groups is not None and wanted != len(np.unique(groups)):
-            self.keywords.setdefault("grouping", "learned")
+            self.keywords.setdefault("grouping", "learned")  # the file's labels are set aside
+        self._covariances = C = self.archive.load("covariances")
+        if C is not None:
+            shape = data.lengths["user"], antennas, antennas
+            if C.shape != shape:
+                raise self.archive.error(f"covariances has shape {C.shape}: give {shape}")
+            kept = np.ix_(np.array(data.kept["user"]), self.ports, self.ports)
+            self._covariances = ax.numeric("covariances", C)[kept]
 
-    def _of_users(self, name: str, table: Array | None, data: Framed, trial: int) -> Array | None:
+    def _of_users(self, name: str, table: Array | None, index: int) -> Array | None:
         """A frame's row of a variable that has a value for each user."""
         if table is None or table.size == 1:
             return table
+        data = self._users
         table = ax.per_user(name, table, data.lengths["frame"], data.lengths["user"])
-        row: Array = table[data.origin(trial), data.kept["user"]]
+        row: Array = table[data.origin(index), data.kept["user"]]
         return row
 
-    def _read_covariances(self, data: Framed) -> Array | None:
-        if (C := self._archive.load("covariances")) is None:
-            return None
-        shape = data.lengths["user"], len(self.ports), len(self.ports)
-        if C.shape != shape:
-            raise self._archive.error(f"covariances has shape {C.shape}: give {shape}")
-        users = np.array(data.kept["user"])
-        kept: Array = ax.numeric("covariances", C)[np.ix_(users, self.ports, self.ports)]
-        return kept
+
+def _complex(value: float | str) -> complex:
+    try:
+        number = complex(str(value).replace(" ", "").replace("i", "j"))
+    except ValueError:
+        number = complex("nan")
+    if not np.isfinite(number):
+        raise InputError(f"bad offset {value!r}: give a number, as in 0.5+0.5j")
+    return number

@@ -1,0 +1,54 @@
+"""``vbl-bs inspect``."""
+
+import json
+import shlex
+from typing import Any
+
+import click
+
+from vbl_bs.cli import options, printable
+from vbl_bs.errors import InputError
+
+
+@click.command()
+@click.argument("file")
+@options.array_options
+@options.layout_option
+@options.file_options
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def inspect(file: str, as_json: bool, **flags: Any) -> None:
+    """List the variables of FILE, and give the command that reads it best.
+
+    Any option that you give is kept, and the rest is worked out from the data.
+    """
+    from vbl_bs.files.archive import Archive
+    from vbl_bs.files.config import leaves
+    from vbl_bs.files.readings import as_options
+    from vbl_bs.files.readings.guess import best_reading
+
+    archive = Archive(file, {})
+    variables = {v.name: {"shape": v.shape, "kind": v.kind} for v in archive.variables.values()}
+    report: dict[str, Any] = {"variables": variables, "sizes": None, "notes": [], "command": None}
+    try:
+        source, reading, report["notes"] = best_reading(archive, dict(leaves(options.given(flags))))
+    except InputError as error:  # the list is worth having all the same
+        report["notes"] = [str(error).removesuffix(f". {archive.contents}")]
+    else:
+        names = ("frames", "users", "subbands", "user_antennas", "antennas", "pilots")
+        sizes = source.length, *source.shape[: 4 if source.sounding else 5]
+        report["sizes"] = dict(zip(names, sizes, strict=False))
+        verb = "run --channels" if source.sounding else "estimate"
+        report["command"] = f"vbl-bs {verb} {shlex.quote(file)} {as_options(reading)}".strip()
+    click.echo(json.dumps(report) if as_json else "\n".join(map(printable, _lines(file, report))))
+
+
+def _lines(file: str, report: dict[str, Any]) -> list[str]:
+    variables = report["variables"]
+    width = max(map(len, variables), default=0)
+    lines = [f"{file} holds"]
+    lines += [f"  {name:<{width}}  {v['shape']}  {v['kind']}" for name, v in variables.items()]
+    lines += [f"Note: {note}" for note in report["notes"]]
+    if report["command"]:
+        sizes = ", ".join(f"{key.replace('_', ' ')} {n:,}" for key, n in report["sizes"].items())
+        lines += [f"The best reading has {sizes}:", f"  {report['command']}"]
+    return lines
