@@ -141,3 +141,25 @@ def test_a_signal_leaves_no_process_and_no_half_written_file(long_run, sent):
     assert eventually(lambda: gone(*(child.pid for child in children)))
     assert sorted(path.name for path in Path().iterdir()) == ["out.npz", "small.toml"]
     assert Path("out.npz").read_text() == "an earlier result"
+
+
+WINDOWS = """
+import os, signal, sys
+import numpy, psutil, filelock  # they choose their own ways by the platform's name
+for name in ("fork", "sysconf", "killpg", "setsid", "getppid", "sched_getaffinity", "getuid"):
+    delattr(os, name)
+for name in ("SIGKILL", "SIGSTOP", "SIGHUP", "SIGCHLD", "pthread_sigmask"):
+    delattr(signal, name)
+sys.modules.update(fcntl=None, resource=None)
+fsync = os.fsync
+os.fsync = lambda descriptor: (os.write(descriptor, b""), fsync(descriptor))  # it must be writable
+from vbl_bs.cli import main
+lines = "run paper --frames 1 -o a.mat", "estimate a.mat -o b.h5 --algorithm sbl", "inspect a.mat"
+print([main(line.split()) for line in (*lines, "run --pus 2")])
+"""
+
+
+def test_without_what_windows_lacks_the_commands_run_in_process(cli):
+    done = subprocess.run([sys.executable, "-c", WINDOWS], capture_output=True, text=True)
+    assert done.stdout.endswith("[0, 0, 0, 2]\n"), done.stderr
+    assert done.stderr.count("\n") == 1

@@ -72,7 +72,7 @@ ARRAYS = observations(small_frames(3))
         ("estimate in.npz --pilot-axes user,pilot", "tx"),
         ("estimate in.npz --var H=R", "does not match R and Q"),
         ("estimate in.npz --var noise_var=Q", "there are 8 users"),
-        ("estimate in.npz --var covariances=Q", "give (8, 64, 64)"),
+        ("estimate in.npz --var covariances=Q", "give (8, 64, 64) or (64, 64)"),
         ("estimate in.npz --dictionary in.npz", "no dictionary"),
         ("estimate in.npz --set snr_db=3", "snr_db would have no effect"),
     ],

@@ -186,3 +186,8 @@ def test_results_and_pilots_are_in_the_users_own_port_order(cli):
     _, ran = cli.result(f"run --pilots in.npz --channels {options}")
     assert (ran["H"] == H).all() and (ran["Q"] == Q).all()  # noqa: PT018
     assert vbl_bs.nmse_db(ran["H_hat"], H) < -12
+
+
+def test_a_long_frame_shows_its_rounds(cli, monkeypatch):
+    monkeypatch.setattr("vbl_bs.cli.progress._LOG_SECONDS", 0)
+    assert "dvbl: 0 of 1 (frame 0, round 3)" in cli("run small.toml --frames 1 --algorithm dvbl")[2]

@@ -23,6 +23,6 @@ def estimate(file: str, config: str | None, **flags: Any) -> None:
     or (frame, user, rx, pilot), and Q (tx, pilot). It may hold noise_var, groups and covariances,
     and the true H to score against.
     """
-    from vbl_bs.cli.session import Session
+    from vbl_bs.cli.session import execute
 
-    Session.from_flags(config, **flags).run(file)
+    execute(config, file, **flags)

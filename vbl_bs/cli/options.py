@@ -99,6 +99,9 @@ estimator_options = options(
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
     _option("--blind", is_flag=True, help="Learn the noise level and the clusters, even if known."),
     _option("--track", is_flag=True, default=None, help="Carry what is learned to the next frame."),
+    _option("--predict", type=float, metavar="F", help="Track, and predict so many frames ahead."),
+    _option("--train", metavar="FILE", help="Other channels of the site, for their covariance."),
+    _option("--train-axes", metavar="NAMES", help="Their axes, if they are not those of --axes."),
     set_option,
     plugin_option,
 )

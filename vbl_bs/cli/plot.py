@@ -10,14 +10,16 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
+from msgspec.structs import replace
 
-import vbl_bs
 from vbl_bs.files.paths import atomic
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Basis, Grid
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.metrics import error_ratios, mean_db
+from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.result import Estimate
+from vbl_bs.station.settings import Settings
 
 _RANGE_DB = 40
 _USERS = 4  # whose fields are drawn
@@ -27,11 +29,11 @@ _LEVELS = {"one user's": "#bbbbbb", "a cluster's": "#e69f00", "common": "#0072b2
 
 
 def draw(
-    path: Path, frame: Frame, estimate: Estimate, keywords: dict[str, Any], mhz: float | None
+    path: Path, frame: Frame, estimate: Estimate, settings: Settings, mhz: float | None
 ) -> None:
     """``mhz`` is the spacing of the subbands, if it is known."""
     H_hat = estimate.H_hat
-    basis = Basis.parse(keywords["array"], H_hat.shape[-1], keywords.get("dictionary"))
+    basis = Basis.parse(settings.array, H_hat.shape[-1], settings.dictionary)
     figure = Figure(figsize=(12, 7), layout="constrained")
     figure.suptitle(estimate.algorithm, parse_math=False)
     wide = H_hat.ndim == 4 and H_hat.shape[1] > 1
@@ -39,7 +41,7 @@ def draw(
         last = _field(figure, frame, estimate, basis.grid, mhz)
     else:
         last = _rows(figure, frame, estimate, basis)
-    _convergence(last, frame, estimate, keywords)
+    _convergence(last, frame, estimate, settings)
     with atomic(path) as draft:
         figure.savefig(draft, dpi=130)
 
@@ -124,20 +126,21 @@ def _supports(panel: Axes, found: Array, groups: Array) -> None:
     panel.legend(handles=handles, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.15))
 
 
-def _convergence(panel: Axes, frame: Frame, estimate: Estimate, keywords: dict[str, Any]) -> None:
+def _convergence(panel: Axes, frame: Frame, estimate: Estimate, settings: Settings) -> None:
     """Rounds are deterministic, so the frame is solved again with ever later round limits."""
     limits = sorted({round(limit) for limit in np.geomspace(1, max(estimate.rounds, 1), 12)})
     if frame.H is None:
         target, label, limits = estimate.H_hat, "distance to the final estimate (dB)", limits[:-1]
     else:
         target, label = frame.H, "NMSE (dB)"
-    errors = []
+    errors, driver = [], InProcess()
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for limit in limits:
-            (early,) = vbl_bs.stream([frame], **keywords | {"max_rounds": limit, "faults": []})
+            options = replace(settings.options, max_rounds=limit)
+            (early,) = driver.run([frame], replace(settings, options=options, faults=[]))
             errors.append(mean_db(error_ratios(early.H_hat, target)))
     panel.plot(limits, errors, "o-")
-    title = "Convergence, without the faults" if keywords.get("faults") else "Convergence"
+    title = "Convergence, without the faults" if settings.faults else "Convergence"
     panel.set(title=title, xlabel="rounds", ylabel=label)
     panel.xaxis.set_major_locator(MaxNLocator(integer=True))
     panel.grid(alpha=0.3)

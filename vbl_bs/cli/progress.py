@@ -10,7 +10,7 @@ _LOG_SECONDS = 10
 
 @contextmanager
 def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields ``advance(steps=1)``. Away from a terminal, it prints a line now and then."""
+    """Yields ``advance(steps=1, detail="")``. Off a terminal, it prints a line now and then."""
     if not sys.stderr.isatty():
         yield _logger(label, total, done)
         return
@@ -22,22 +22,23 @@ def progress(label: str, total: int, done: int = 0) -> Iterator[Callable[..., No
         bars.BarColumn(),
         bars.MofNCompleteColumn(),
         bars.TimeRemainingColumn(),
+        bars.TextColumn("{task.fields[detail]}", markup=False),
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
     ) as bar:
-        task = bar.add_task(label, total=total, completed=done)
-        yield lambda steps=1: bar.advance(task, steps)
+        task = bar.add_task(label, total=total, completed=done, detail="")
+        yield lambda steps=1, detail="": bar.update(task, advance=steps, detail=detail)
 
 
 def _logger(label: str, total: int, done: int) -> Callable[..., None]:
     due = monotonic() + _LOG_SECONDS
 
-    def advance(steps: int = 1) -> None:
+    def advance(steps: int = 1, detail: str = "") -> None:
         nonlocal done, due
         done += steps
         if monotonic() > due:
             due = monotonic() + _LOG_SECONDS
-            print(f"{label}: {done} of {total}", file=sys.stderr)
+            print(f"{label}: {done} of {total}" + f" ({detail})" * bool(detail), file=sys.stderr)
 
     return advance

@@ -33,12 +33,14 @@ def _setting(r: Record) -> Iterator[Line]:
     bands = f", {r['subbands']} subbands" * (r["subbands"] > 1)
     users = f"{_count(r['users'], 'user')} with {_count(r['user_antennas'], 'antenna')}"
     yield "Cell", f"{_count(r['antennas'], 'antenna')} ({r['array']}), {users}{bands}"
+    kind = "designed " * str(r["pilot_kind"]).startswith("designed") + "pilot"
     parts = [
-        f"{r['frames']:,} of {_count(r['pilots'], 'pilot')}",
+        f"{r['frames']:,} of {_count(r['pilots'], kind)}",
         r["snr_db"] is not None and f"SNR {r['snr_db']:g} dB",
         (_count(r["bits"], "bit") if r["bits"] else "unquantized") + " (auto)" * r["bits_auto"],
         "noise learned" if r["noise_learned"] else "noise given",
         r["clusters"] and f"{_count(r['clusters'], 'cluster')} ({r['grouping']})",
+        r["speed_kmh"] is not None and f"{r['speed_kmh']:g} km/h",
         r["track"] and "tracked",
     ]
     yield "Frames", ", ".join(part for part in parts if part)
@@ -51,6 +53,12 @@ def _accuracy(r: Record) -> Iterator[Line]:
         yield "NMSE", f"{r['nmse_db']:.2f} dB" + f"  ({beside})" * bool(beside)
     elif r["predicted_nmse_db"] is not None:
         yield "NMSE", f"about {r['predicted_nmse_db']:.1f} dB, by the estimator's own prediction"
+    if r["track"] and r["last_nmse_db"] is not None:
+        yield "", f"{r['last_nmse_db']:.2f} dB in the last frame"
+    if r["ahead_nmse_db"] is not None:
+        when = f"{r['predict']:g} frame" + "s" * (r["predict"] != 1)
+        held = f"keeping the last estimate {r['held_nmse_db']:.2f} dB"
+        yield "Ahead", f"{r['ahead_nmse_db']:.2f} dB, {when} on  ({held})"
     total = _count(r["users"] * r["frames"], "channel")
     if r["blocked"]:
         yield "Blocked", f"{r['blocked']:,} of {total}: all zeros, and left out of the NMSE"
@@ -70,6 +78,10 @@ def _cost(r: Record) -> Iterator[Line]:
     pilots = f"; {in_units(r['pilot_bytes'])} of pilots in all" * bool(r["pilot_bytes"])
     yield "To PUs", f"{observations} of observations and {broadcasts} of messages a frame{pilots}"
     yield "From PUs", f"{messages} of messages a frame"
+    if r["memory_bytes"]:
+        yield "Tracking", f"{in_units(r['memory_bytes'] / frames)} of state a frame, both ways"
+    if r["prior_bytes"]:
+        yield "Priors", f"{in_units(r['prior_bytes'] / frames)} a frame to the PUs"
     yield "Time", f"{r['seconds']:.2f} s, with start-up, input and scoring"
 
 

@@ -10,7 +10,7 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.errors import StationError
-from vbl_bs.files.readings.advice import Advice
+from vbl_bs.files.readings.advice import advise
 from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.frame import Frame
@@ -19,14 +19,22 @@ from vbl_bs.station.result import BYTE_COUNTS, Estimate, total_usage
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Usage
 
-_SCORES = ("nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db", "genie_nmse_db")
+_SCORES = (
+    "nmse_db",
+    "estimated_nmse_db",
+    "predicted_nmse_db",
+    "oracle_nmse_db",
+    "genie_nmse_db",
+    "ahead_nmse_db",
+    "held_nmse_db",
+)
 
 
 class Summary:
     """``record`` is what ``--json`` prints. docs/cli.md describes its keys."""
 
-    def __init__(self, source: Source, settings: Settings, seed: int, advice: list[Advice]) -> None:
-        self.source, self._settings, self._seed = source, settings, seed
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self.source, self.settings, self._seed = source, settings, source.config.seed
         self.frames = self.failed_frames = 0
         self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
         self._first: tuple[Frame, Estimate] | None = None
@@ -36,7 +44,8 @@ class Summary:
         self._bits: set[int | None] = set()
         self._missed: set[int] = set()
         self._events: list[dict[str, Any]] = []
-        self._advice = advice
+        self._advice = advise(source)
+        self._last: float | None = None
         self._pus: list[Usage] = []
         self._pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
 
@@ -72,6 +81,13 @@ class Summary:
         if frame.H is not None:
             ratios["nmse_db"] = error_ratios(estimate.H_hat, frame.H)
             ratios["estimated_nmse_db"] = ratios["nmse_db"][estimate.estimated]
+            self._last = mean_db(ratios["nmse_db"]) if heard.any() else None
+        if estimate.H_ahead is not None and self.settings.predict:
+            later = self.source.ahead(self._seed, self.frames - 1, self.settings.predict)
+            if later is not None:
+                later = later.reshape(estimate.H_hat.shape)
+                ratios["ahead_nmse_db"] = error_ratios(estimate.H_ahead, later)
+                ratios["held_nmse_db"] = error_ratios(estimate.H_hat, later)
         if frame.H is not None and frame.variances is not None and self.source.sounding:
             from vbl_bs.estimators.bounds import genie_lmmse, oracle_ls  # these load SciPy
 
@@ -94,6 +110,7 @@ class Summary:
         return {
             **self._setting(),
             **scores,
+            "last_nmse_db": self._last,
             "rounds": counts["rounds"] / max(self.frames, 1),
             "converged_frames": counts["converged"],
             "failed_frames": self.failed_frames,
@@ -115,12 +132,14 @@ class Summary:
         check = check if self.source.inputs else "check the settings"
         if antennas < rx or antennas == 1 < users:
             notes.append(f"the station has {antennas} antennas, and each user {rx}: {check}")
+        if self.source.trained_on_itself:
+            notes.append("the covariance comes from the scored file, which flatters the NMSE")
         if (scores["estimated_nmse_db"] or 0) > 0:
             notes.append(f"an NMSE above 0 dB is worse than an estimate of zeros: {check}")
         return notes
 
     def _setting(self) -> dict[str, Any]:
-        settings, sounding = self._settings, self.source.sounding
+        settings, sounding = self.settings, self.source.sounding
         sizes = ("users", "subbands", "user_antennas", "antennas", "pilots")
         frame, estimate = self._first or (None, None)
         labelled = (frame and frame.groups is not None) or settings.grouping != "given"
@@ -138,4 +157,7 @@ class Summary:
             "clusters": estimate and len(set(estimate.groups.tolist())),
             "grouping": settings.grouping if labelled else "learned",
             "track": bool(settings.track),
+            "predict": settings.predict or None,
+            "pilot_kind": sounding.pilot_kind if sounding and not self.source.pilots else None,
+            "speed_kmh": getattr(sounding, "speed_kmh", None),
         }

@@ -16,7 +16,7 @@ from vbl_bs.signal.scenario import Scenario
 from vbl_bs.validation import validated
 
 _TABLES = ("scenario", "files", "estimator", "station")
-PATH_KEYS = ("channels", "pilot_file", "dictionary")  # of [files]
+PATH_KEYS = ("channels", "pilot_file", "dictionary", "train")  # of [files]
 _PATHS = (*(f"files.{key}" for key in PATH_KEYS), "station.keys")
 
 Choice = int | str | list[int | str]  # a part of an axis
@@ -28,6 +28,8 @@ class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
     channels: str | None = None  # true channels, in place of a simulated cell
     pilot_file: str | None = None
     dictionary: str | None = None
+    train: str | None = None  # other channels of the site
+    train_axes: str | None = None
     layout: str | None = None
     axes: str | None = None
     pilot_axes: str | None = None
@@ -59,34 +61,40 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
     station: Station = Station()
 
     @classmethod
-    def load(cls, name: str | Path | None, overrides: Mapping[str, Any] | None = None) -> Config:
+    def load(
+        cls,
+        name: str | Path | None,
+        overrides: Mapping[str, Any] = {},
+        defaults: Mapping[str, Any] = {},
+    ) -> Config:
         """From a file or a shipped config. None is the paper's scenario."""
         if name is None:
-            return cls.parse({}, overrides)
+            return cls.parse({}, overrides, None, defaults)
         path = find_config(name)
         if not (tables := read_toml(path)):
             raise InputError(f"{path} has no settings: add some, or leave it out for the defaults")
-        return cls.parse(tables, overrides, path.parent)
+        return cls.parse(tables, overrides, path.parent, defaults)
 
     @classmethod
     def parse(
         cls,
         tables: Mapping[str, Any],
-        overrides: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Any] = {},
         folder: Path | None = None,
+        defaults: Mapping[str, Any] = {},
     ) -> Config:
         """Keys may be nested, dotted or bare. Paths in ``tables`` are relative to ``folder``."""
         values: dict[str, Any] = {}
         for key, value in leaves(tables):
-            if qualify(key) in values:
-                raise InputError(f"{qualify(key)} is set twice: keep one")
-            values[qualify(key)] = value
-        for key in values.keys() & _PATHS if folder else ():
-            if isinstance(values[key], str) and not values[key].startswith("sample:"):
-                values[key] = str(Path(folder or "", Path(values[key]).expanduser()).absolute())
-        for key, _ in leaves(overrides or {}):  # array and a few more may also be the estimator's
+            if (key := qualify(key)) in values:
+                raise InputError(f"{key} is set twice: keep one")
+            is_path = key in _PATHS and isinstance(value, str) and not value.startswith("sample:")
+            values[key] = (
+                str((folder / Path(value).expanduser()).absolute()) if folder and is_path else value
+            )
+        for key, _ in leaves(overrides):  # array and a few more may also be the estimator's
             values.pop(f"estimator.{spelled(key)}", None)
-        nested = _nested(values | {qualify(k): value for k, value in leaves(overrides or {})})
+        nested = _nested(_qualified(defaults) | values | _qualified(overrides))
         nested["files"] = validated(nested.get("files", {}), Files, "files key")
         nested["station"] = validated(nested.get("station", {}), Station, "station key")
         config = validated(nested, cls, "key")
@@ -99,12 +107,12 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.parse(to_builtins(self), values)
 
 
-_HOMES = {
-    key: table
+_HOMES = {"frames": "frames", "seed": "seed"} | {
+    key: f"{table}.{key}"
     for table, kind in (("scenario", Scenario), ("files", Files), ("station", Station))
     for key in kind.__struct_fields__
 }
-BARE_KEYS = ("frames", "seed", *_HOMES)
+BARE_KEYS = tuple(_HOMES)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -131,16 +139,18 @@ def qualify(key: str) -> str:
     """The dotted form of a key. A bare key that no other table has is the estimator's."""
     head, dot, rest = key.strip().partition(".")
     head = spelled(head)
-    if head in _TABLES and dot:
+    if head in _TABLES:
+        if not dot:
+            raise InputError(f"{head} is a table: set one of its keys, as in {head}.KEY")
         name, dot, entry = rest.partition(".")
         return f"{head}.{spelled(name)}{dot}{entry}"
-    if head in _TABLES:
-        raise InputError(f"{head} is a table: set one of its keys, as in {head}.KEY")
     if dot and head not in ("variables", "select"):
         raise unknown("table", head, _TABLES)
-    return (
-        head if head in ("frames", "seed") else f"{_HOMES.get(head, 'estimator')}.{head}{dot}{rest}"
-    )
+    return _HOMES.get(head, f"estimator.{head}") + dot + rest
+
+
+def _qualified(keys: Mapping[str, Any]) -> dict[str, Any]:
+    return {qualify(key): value for key, value in leaves(keys)}
 
 
 def leaves(tables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -90,4 +90,5 @@ def _claimed(draft: Path) -> Iterator[None]:
             finally:
                 draft.unlink(missing_ok=True)
     finally:
-        lock.unlink(missing_ok=True)
+        with suppress(OSError):  # Windows refuses while another process looks at it
+            lock.unlink()

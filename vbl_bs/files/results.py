@@ -1,7 +1,5 @@
 """The result file of a run. docs/cli.md lists its variables."""
 
-from __future__ import annotations
-
 import json
 import re
 import tempfile
@@ -10,7 +8,7 @@ from contextlib import ExitStack
 from math import prod
 from pathlib import Path
 from shutil import disk_usage
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +20,7 @@ from vbl_bs.limits import in_units
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, restore
 from vbl_bs.signal.frame import Frame
-
-if TYPE_CHECKING:
-    from vbl_bs.station.result import Estimate
+from vbl_bs.station.result import Estimate
 
 FORMAT_VERSION = 1
 
@@ -39,9 +35,11 @@ class ResultFile(ExitStack):
         self._users_order = np.argsort(source.ports)
         self._spools: dict[str, Spool] = {}
         self._fixed: dict[str, Array] = {}
-        self._trace: dict[str, Array] = {}
+        self._of_last: dict[str, Array] = {}
+        self._predicts = bool(source.keywords.get("predict"))
         *users, antennas, pilots = source.shape
         numbers = antennas if source.sounding is None else 2 * antennas + pilots  # with H and R
+        numbers += antennas * self._predicts
         size = 2 * 16 * frames * prod(users) * numbers  # spooled, and then written
         if size > (free := disk_usage(self._folder).free):
             raise InputError(
@@ -51,27 +49,26 @@ class ResultFile(ExitStack):
 
     def add(self, frame: Frame, estimate: Estimate) -> None:
         """Record a frame, in the user's own axes and port order."""
-        # A frame that failed is real zeros, whatever the others are.
-        H_hat = estimate.H_hat.astype(np.result_type(estimate.H_hat, frame.R, frame.Q), copy=False)
-        self._add_signal("H_hat", H_hat.take(self._users_order, axis=-1))
-        unknown = np.full(len(H_hat), np.nan)
+        # A frame that failed has real zeros and no variances, whatever the others have.
+        dtype = np.result_type(estimate.H_hat, frame.R, frame.Q)
+        unknown = np.full(len(estimate.H_hat), np.nan)
+        outputs = [("H_hat", "error_var"), ("H_ahead", "ahead_var")][: 1 + self._predicts]
+        for channel, variance in outputs:
+            H, var = getattr(estimate, channel), getattr(estimate, variance)
+            H = np.zeros(estimate.H_hat.shape) if H is None else H
+            self._add_signal(channel, H.astype(dtype, copy=False).take(self._users_order, axis=-1))
+            self._add_values(variance, unknown if var is None else var.astype(float))
+        if estimate.spectrum is not None:
+            self._of_last["spectrum"] = estimate.spectrum
         labels = estimate.groups
         if labels.dtype.kind in "US":
             labels = np.unique(labels, return_inverse=True)[1]
-        for name, value in {
-            "error_var": unknown
-            if estimate.error_var is None
-            else estimate.error_var.astype(float),
-            "noise_var": estimate.noise_var.astype(float),
-            "groups": labels.astype(float if labels.dtype.kind == "f" else np.int64),
-            "estimated": estimate.estimated,
-            "rounds": np.array(estimate.rounds, np.int64),
-            "converged": np.array(estimate.converged, bool),
-        }.items():
-            order = ("frame", "user")[: 1 + value.ndim]
-            axes = order if "frame" in self._source.axes else order[1:]
-            self._add(name, value, order, axes)
-        self._trace = estimate.trace
+        self._add_values("noise_var", estimate.noise_var.astype(float))
+        self._add_values("groups", labels.astype(float if labels.dtype.kind == "f" else np.int64))
+        self._add_values("estimated", estimate.estimated)
+        self._add_values("rounds", np.array(estimate.rounds, np.int64))
+        self._add_values("converged", np.array(estimate.converged, bool))
+        self._of_last |= {f"trace_{name}": value for name, value in estimate.trace.items()}
         if self._source.sounding is not None:
             self._add_simulation(frame)
 
@@ -83,6 +80,8 @@ class ResultFile(ExitStack):
         if "Q" in self._fixed:
             return
         Q = np.array(frame.Q, ndmin=4).take(self._users_order, axis=-2)
+        if self._source.designed:  # the first frame's may be the same on every subband
+            Q = np.broadcast_to(Q.astype(complex), (1, self._source.shape[1], *Q.shape[2:]))
         kept = self._source.pilots_vary, Q.shape[0] > 1, Q.shape[1] > 1, True, True
         axes = tuple(axis for axis, keep in zip(PILOT_AXES, kept, strict=True) if keep)
         self._fixed["pilot_axes"] = np.array(",".join(axes))
@@ -90,6 +89,11 @@ class ResultFile(ExitStack):
             self._add("Q", Q, PILOT_AXES, axes)
         else:
             self._fixed["Q"] = restore(Q[None], PILOT_AXES, axes)
+
+    def _add_values(self, name: str, value: Array) -> None:
+        """One for the frame, or one for each user."""
+        order = ("frame", "user")[: 1 + value.ndim]
+        self._add(name, value, order, order if "frame" in self._source.axes else order[1:])
 
     def _add_signal(self, name: str, value: Array) -> None:
         bands = value.reshape(len(value), -1, *value.shape[-2:])
@@ -115,8 +119,8 @@ class ResultFile(ExitStack):
         scalars = {name: np.array(note) for name, note in notes.items()}
         if self._source.dictionary is not None:
             self._fixed["dictionary"] = self._source.dictionary
-        for name, value in self._trace.items():  # a plug-in's name must suit MATLAB
+        for name, value in self._of_last.items():  # a plug-in's name must suit MATLAB
             widened = value if value.dtype == bool else value.astype(np.result_type(value, float))
-            self._fixed[re.sub(r"\W", "_", f"trace_{name}", flags=re.ASCII)] = widened
+            self._fixed[re.sub(r"\W", "_", name, flags=re.ASCII)] = widened
         with atomic(self._path) as draft:
             self._write(draft, {**self._spools, **self._fixed, **scalars})

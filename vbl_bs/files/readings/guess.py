@@ -11,10 +11,7 @@ from vbl_bs.files.config import Config
 from vbl_bs.files.readers.variable import Variable
 from vbl_bs.files.readings import AmbiguousError, Reading
 from vbl_bs.files.readings.advice import advise
-from vbl_bs.files.sources import Source
-from vbl_bs.files.sources.channel_file import ChannelFile
-from vbl_bs.files.sources.observation_file import ObservationFile
-from vbl_bs.files.sources.ray_file import RayFile, holds_rays
+from vbl_bs.files.sources import Source, kind_of
 
 _STEPS = 8  # each mends one misreading
 
@@ -32,9 +29,8 @@ def best_reading(archive: Archive, given: Reading) -> Guess:
         config = Config.parse(reading)
         archive.rename(config.files.variables)
         observed = archive.find("R") and (config.files.pilot_file or archive.find("Q"))
-        kind = ObservationFile if observed else RayFile if holds_rays(archive) else ChannelFile
         try:
-            source = kind(archive, config)
+            source = kind_of(archive, bool(observed))(archive, config)
         except AmbiguousError as error:
             if not error.reading or error.reading.keys() & given.keys():
                 raise

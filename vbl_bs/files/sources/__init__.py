@@ -7,14 +7,24 @@ from vbl_bs.files.sources.observation_file import ObservationFile
 from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.simulation import Simulation
 from vbl_bs.files.sources.source import Source
+from vbl_bs.files.sources.stored import Stored
+from vbl_bs.files.sources.training import site_covariance
 
-__all__ = ["Source", "open_source"]
+__all__ = ["Source", "kind_of", "open_source"]
 
 
 def open_source(config: Config, observations: str | None = None) -> Source:
     """The frames of a run or a sweep, or those in a file of ``observations``."""
-    if not (name := observations or config.files.channels):
-        return Simulation(config)
-    archive = Archive(name, config.files.variables)
-    kind = ObservationFile if observations else RayFile if holds_rays(archive) else ChannelFile
-    return kind(archive, config)
+    source: Source
+    if name := observations or config.files.channels:
+        archive = Archive(name, config.files.variables)
+        source = kind_of(archive, bool(observations))(archive, config)
+    else:
+        source = Simulation(config)
+    if config.files.train:
+        source.keywords["covariances"] = site_covariance(config.files.train, source)
+    return source
+
+
+def kind_of(archive: Archive, observed: bool) -> type[Stored]:
+    return ObservationFile if observed else RayFile if holds_rays(archive) else ChannelFile

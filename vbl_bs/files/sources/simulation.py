@@ -1,6 +1,5 @@
 """Frames from a simulated cell."""
 
-import numpy as np
 from msgspec import to_builtins
 
 from vbl_bs.files.config import Config
@@ -19,11 +18,12 @@ class Simulation(Source):
         s = Scenario(**config.scenario)
         shape = s.users, s.subbands, s.user_antennas, s.antennas
         self.scenario: Scenario = self._sound_with(s, shape)
-        self.label, self.ports = f"{s.channel} channel", np.arange(s.antennas)
+        self.label = f"{s.channel} channel"
         self.scene_frames = s.scene_frames
         self.subband_mhz = s.subband_mhz if s.channel == "multipath" else None
         hints = {"sparsity": s.sparsity, "common_sparsity": s.common_rows} if s.sparsity else {}
         self.keywords |= {"array": s.array, "clusters": s.clusters} | hints | config.estimator
+        self._order_ports(s.antennas, None)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         return self.scenario.frame(seed, index, self._own_pilots(index, Q))
@@ -31,4 +31,5 @@ class Simulation(Source):
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
         if self.scenario.moving:
             return self.scenario.truth(seed, index, frames)[0]
-        return None if frames % 1 else self.scenario.truth(seed, index + int(frames))[0]
+        known = not frames % 1 and index + frames >= 0
+        return self.scenario.truth(seed, index + int(frames))[0] if known else None

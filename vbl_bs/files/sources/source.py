@@ -23,7 +23,15 @@ from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import DESIGNED
 from vbl_bs.signal.sounding import Sounding
 
-ANY_SOURCE = ("pilot_file", "pilot_axes", "dictionary", "variables", "conjugate")
+ANY_SOURCE = (
+    "pilot_file",
+    "pilot_axes",
+    "dictionary",
+    "variables",
+    "conjugate",
+    "train",
+    "train_axes",
+)
 S = TypeVar("S", bound=Sounding)
 
 
@@ -38,6 +46,7 @@ class Source(ABC):
     scene_frames = 1  # frames in a row that show one scene
     subband_mhz: float | None = None  # if the channel is made of rays
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
+    trained_on_itself = False
     pilots: Framed | None = None  # if they are the user's
 
     def __init__(self, config: Config) -> None:
@@ -96,8 +105,12 @@ class Source(ABC):
         """Whether frames differ in Q."""
         if self.pilots is not None:
             return len(self.pilots) > 1
-        sounding = self.sounding
-        return sounding is not None and (sounding.fresh_pilots or sounding.pilot_kind in DESIGNED)
+        return self.sounding is not None and (self.sounding.fresh_pilots or self.designed)
+
+    @property
+    def designed(self) -> bool:
+        """Whether each frame's pilots come from the last estimate."""
+        return self.sounding is not None and self.sounding.pilot_kind in DESIGNED
 
     def _open(self, name: str) -> Archive:
         archive = Archive(name, self.files.variables)
@@ -152,6 +165,8 @@ class Source(ABC):
             sounding = replace(sounding, pilots=slots)
         self.sounding, self.shape = sounding, (*shape, sounding.pilots)
         limits.check_frame(*self.shape)
+        if self.designed and not self.keywords.setdefault("track", True):
+            raise InputError("designed pilots come from a tracked estimate: leave track on")
         return sounding
 
     def _read_pilot_file(self, archive: Archive, shape: tuple[int, ...]) -> int:

@@ -71,13 +71,18 @@ class Stored(Source):
         wanted, groups = self.keywords.get("clusters"), self._of_users("groups", self._groups, 0)
         if wanted and groups is not None and wanted != len(np.unique(groups)):
             self.keywords.setdefault("grouping", "learned")  # the file's labels are set aside
-        self._covariances = C = self.archive.load("covariances")
-        if C is not None:
-            shape = data.lengths["user"], antennas, antennas
-            if C.shape != shape:
-                raise self.archive.error(f"covariances has shape {C.shape}: give {shape}")
-            kept = np.ix_(np.array(data.kept["user"]), self.ports, self.ports)
-            self._covariances = ax.numeric("covariances", C)[kept]
+        self._covariances = None if self.files.train else self._read_covariances(data, antennas)
+
+    def _read_covariances(self, data: Framed, antennas: int) -> Array | None:
+        if (C := self.archive.load("covariances")) is None:
+            return None
+        shape = data.lengths["user"], antennas, antennas
+        if C.shape not in (shape, shape[1:]):
+            raise self.archive.error(
+                f"covariances has shape {C.shape}: give {shape} or {shape[1:]}"
+            )
+        C = ax.numeric("covariances", C)[..., self.ports[:, None], self.ports]
+        return C.take(data.kept["user"], axis=0) if C.ndim == 3 else C
 
     def _of_users(self, name: str, table: Array | None, index: int) -> Array | None:
         """A frame's row of a variable that has a value for each user."""

@@ -1,0 +1,65 @@
+"""One covariance for all users, from other channels of the site."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import to_builtins
+
+from vbl_bs.errors import InputError
+from vbl_bs.files.archive import Archive
+from vbl_bs.files.config import Config
+from vbl_bs.files.sources.channel_file import ChannelFile
+from vbl_bs.files.sources.ray_file import RayFile, holds_rays
+from vbl_bs.files.sources.source import Source
+from vbl_bs.files.sources.stored import Stored
+from vbl_bs.signal.algebra import Array, hermitian, user_power
+
+
+def site_covariance(name: str, source: Source) -> Array:
+    """(N, N), the mean of h^H h over the rows h in a file, with every user at unit power."""
+    archive, antennas = Archive(name, {}), source.shape[3]
+    scored = source.archive.paths if isinstance(source, Stored) else []
+    source.trained_on_itself = bool(
+        {*map(Path.resolve, scored)} & {*map(Path.resolve, archive.paths)}
+    )
+    source.inputs += archive.paths
+    try:
+        other = _rays(archive, source) if holds_rays(archive) else _channels(archive, source)
+    except InputError as error:
+        raise InputError(f"to train: {str(error).replace('--axes', '--train-axes')}") from None
+    if other.shape[3] != antennas:
+        raise archive.error(f"to train, give channels of {antennas} antennas, not {other.shape[3]}")
+    total = np.zeros((antennas, antennas), complex)
+    for index in range(other.length or 1):
+        H = other.ahead(0, index, 0)
+        assert H is not None
+        power = user_power(H)
+        rows = (H[power > 0] / np.sqrt(power[power > 0, None, None, None])).reshape(-1, antennas)
+        total += hermitian(rows) @ rows
+    if not total.any():
+        raise archive.error("to train, give channels that are not all zeros")
+    return np.asarray(total * antennas / np.trace(total).real)
+
+
+def _rays(archive: Archive, source: Source) -> Source:
+    _, subbands, _, antennas, _ = source.shape
+    keys: dict[str, Any] = {"array": source.array, "antennas": antennas, "subbands": subbands}
+    keys |= {"subband_mhz": source.subband_mhz} if source.subband_mhz else {}
+    return RayFile(archive, Config.parse(keys))
+
+
+def _channels(archive: Archive, source: Source) -> Source:
+    """They are read as the run's own channels are, unless their file says otherwise."""
+    keys: dict[str, Any] = {"array": source.array if source.dictionary is None else "ula"}
+    if source.port_names and not archive.text("ports"):
+        keys["ports"] = source.port_names
+    if source.files.variables.get("H") and "H" not in archive.variables:
+        archive.rename({"H": source.files.variables["H"]})
+    if isinstance(source, ChannelFile) and not archive.text("axes"):
+        files = to_builtins(source.files)
+        keys |= {key: files[key] for key in files.keys() & {"layout", "axes", "domain", "offset"}}
+        keys["select"] = {k: v for k, v in source.files.select.items() if k in ("bs", "tx")}
+    if source.files.train_axes:
+        keys["axes"] = source.files.train_axes
+    return ChannelFile(archive, Config.parse(keys))
