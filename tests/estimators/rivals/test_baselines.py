@@ -57,6 +57,30 @@ def test_lmmse_with_a_flat_prior_has_its_closed_form(cell, driver):
     assert gap_db(run(driver, frame, array, "lmmse").H_hat, expected) < -100
 
 
+@pytest.mark.parametrize("cell", ["few pilots", "many pilots", "subbands"])
+@pytest.mark.parametrize("matrices", [(), (4,)])
+def test_lmmse_with_covariances_has_its_closed_form(cell, matrices, driver):
+    frame, array, R = draw(cell)
+    past = complex_normal(np.random.default_rng(0), (*matrices, 5, 16))
+    C, noise = hermitian(past) @ past / 5, frame.noise_var[:, None, None, None]
+    seen = hermitian(frame.Q) @ C.reshape(-1, 1, 16, 16)
+    expected = R @ np.linalg.solve(seen @ frame.Q + noise * np.eye(R.shape[-1]), seen)
+    assert gap_db(run(driver, frame, array, "lmmse", covariances=C).H_hat, expected) < -100
+
+
+@pytest.mark.parametrize("unit", [1, 1e-12])
+def test_lmmse_gains_from_a_covariance_even_in_other_units(unit):
+    rng = np.random.default_rng(0)
+    directions, Q = complex_normal(rng, (4, 16)), complex_normal(rng, (16, 8)) / 4
+    H = complex_normal(rng, (100, 4, 4)) @ directions
+    frame = vbl_bs.Frame(H @ Q + 0.1 * complex_normal(rng, (100, 4, 8)), Q, 0.01, [0] * 100)
+    C = unit * hermitian(directions) @ directions
+    estimate = run(vbl_bs, frame, "ula", "lmmse", covariances=C)
+    assert gap_db(estimate.H_hat, H) < -20
+    error = np.mean(abs(estimate.H_hat - H) ** 2)
+    assert estimate.error_var.mean() == pytest.approx(error, rel=0.15)
+
+
 @pytest.mark.parametrize("algorithm", ["ls", "lmmse"])
 @pytest.mark.parametrize("pilots", [8, 32])
 def test_the_linear_estimators_predict_their_error(algorithm, pilots):
