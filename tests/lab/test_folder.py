@@ -79,6 +79,15 @@ def test_an_edited_plugin_is_refused_until_its_curve_is_redone(lab, write_plugin
     assert (kept, float(mine["mean"])) == (sbl, 0)
 
 
+def test_an_edited_function_is_refused_too(lab):
+    code = "import vbl_bs\nvbl_bs.register('f')(lambda R, Q, noise_var: {} * R @ Q.conj().T)"
+    Path("f.py").write_text(code.format(1))
+    lab.write("trials = 1\nalgorithm = 'f'\nplugins = 'f.py'")
+    lab.sweep()
+    Path("f.py").write_text(code.format(0.5))
+    assert "code was sha256" in lab.refusal()
+
+
 @pytest.mark.parametrize(
     ("edit", "cause"),
     [({"format": 2}, "has format 2"), ({"cases": 1}, "damaged")],

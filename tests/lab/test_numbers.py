@@ -147,6 +147,16 @@ def test_a_file_of_channels_is_known_by_its_contents(lab):
     assert "channels was sha256" in lab.refusal("--set channels=moved/H.npz")
 
 
+def test_a_glob_is_known_by_the_contents_of_all_its_files(lab):
+    H = vbl_bs.Scenario(**CELL).frame().H
+    for user in range(2):
+        np.savez(f"user{user}.npz", H=H[user])
+    lab.write("trials = 1\nalgorithm = 'ls'\nchannels = 'user*.npz'", cell="")
+    lab.sweep()
+    np.savez("user1.npz", H=H[2])
+    assert "channels was sha256" in lab.refusal()
+
+
 def test_paths_are_relative_to_where_they_are_written(lab):
     Path("configs").mkdir()
     for seed, path in enumerate(("configs/H.npz", "H.npz")):

@@ -21,13 +21,12 @@ from msgspec.structs import fields, replace
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.node import Node
-from vbl_bs.files.config import BARE_KEYS, Config, Station
-from vbl_bs.files.paths import find_data
+from vbl_bs.files.config import BARE_KEYS, PATH_KEYS, Config, Station
+from vbl_bs.files.paths import find_all
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.metrics import Scoring
 from vbl_bs.lab.references import CODEBOOK, REFERENCES, CodebookOptions
 from vbl_bs.lab.study import (
-    DATA_FILES,
     STUDY_KEYS,
     Study,
     Table,
@@ -261,7 +260,11 @@ def _check_keys(case: Case, keywords: dict[str, set[str]]) -> None:
 def _with_contents(config: Config) -> Table:
     """The config as flat settings, in which a data file stands for its contents."""
     settings = flatten(to_builtins(config))
-    return settings | {k: file_digest(find_data(settings[k])) for k in DATA_FILES if k in settings}
+    return settings | {
+        key: " ".join(map(file_digest, find_all(settings[key])))
+        for key in PATH_KEYS
+        if key in settings
+    }
 
 
 def _named_files(node: type[Node], given: Table) -> Table:

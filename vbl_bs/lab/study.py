@@ -10,15 +10,13 @@ from msgspec import Meta, Struct
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
-from vbl_bs.files.config import leaves, qualify, read_toml, spelled
+from vbl_bs.files.config import PATH_KEYS, leaves, qualify, read_toml, spelled
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.validation import validated
 
 Trials = Annotated[int, Meta(ge=1, le=1_000_000)]
 Level = Annotated[float, Meta(ge=-1e100, le=1e100)]
 Table = dict[str, Any]
-
-DATA_FILES = ("channels", "pilot_file", "dictionary")
 
 
 class Plot(Struct, frozen=True, kw_only=True):
@@ -171,7 +169,7 @@ def _override(own: Table, key: str, value: Any) -> None:
 
 def _from_here(name: str, value: Any) -> Any:
     """A path on the command line is relative to the working folder, and not to the config."""
-    if name not in (*DATA_FILES, "keys") or str(value).startswith("sample:"):
+    if name not in (*PATH_KEYS, "keys") or str(value).startswith("sample:"):
         return value
     if isinstance(value, list):
         return [_from_here(name, entry) for entry in value]
