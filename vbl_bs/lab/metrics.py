@@ -121,7 +121,7 @@ class Attempt:
             return metric(self.estimate.H_hat, self.H, *more)
         if (H := self.later(scoring.csi_age)) is None:
             return nan
-        predicted = getattr(self.estimate, "H_ahead", None)
+        predicted = self.estimate.H_ahead
         csi = self.estimate.H_hat if predicted is None else predicted
         return metric(csi, H.reshape(self.H.shape), *more)
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
-from itertools import islice
 from math import nan
 from time import perf_counter, thread_time
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ import numpy as np
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
+from vbl_bs.files.loop import estimate_frames
 from vbl_bs.files.sources import Source
 from vbl_bs.lab.cases import Case
 from vbl_bs.lab.metrics import METRICS, OF_A_REPORT, TIMES, Attempt, defined_mean
@@ -22,6 +22,7 @@ from vbl_bs.signal.frame import Frame
 from vbl_bs.station.base_station import BaseStation
 from vbl_bs.station.in_process import InProcess, one_blas_thread
 from vbl_bs.station.result import Estimate
+from vbl_bs.station.settings import Settings
 
 _warm: set[tuple[str, BaseStation | None]] = set()
 
@@ -75,24 +76,24 @@ class Trial:
         keywords, name = shared | case.config.estimator, case.algorithm
         scored = scene.indices[case.scoring.skip_frames :]
         remembers = name not in REFERENCES and (keywords.get("track") or keywords.get("predict"))
-        frames = {index: scene.frame(index) for index in (scene.indices if remembers else scored)}
+        indices = scene.indices if remembers else scored
+        scene.prepare(indices)  # neither this nor imports are timed
         if set(TIMES) & set(self.metrics) and (name, station) not in _warm:
-            first = dict(islice(frames.items(), 1))
-            _estimates(first, keywords | {"faults": []}, station)  # imports are not timed
+            scene.estimate(indices[:1], keywords | {"faults": []}, station)
             _warm.add((name, station))
         if station:
             _ = station.pu_pids  # it waits for any that the last case killed
         wall, processor = perf_counter(), thread_time()
-        estimates = dict(zip(frames, _estimates(frames, keywords, station), strict=True))
-        times = (perf_counter() - wall) / len(frames), (thread_time() - processor) / len(frames)
-        if not all(np.isfinite(estimate.H_hat).all() for estimate in estimates.values()):
+        pairs = scene.estimate(indices, keywords, station)
+        times = (perf_counter() - wall) / len(pairs), (thread_time() - processor) / len(pairs)
+        if not all(np.isfinite(estimate.H_hat).all() for _, estimate in pairs):
             raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
         centralized = name in REFERENCES or registry.lookup(name).centralized
         sounding = scene.source.sounding
         snr_db = sounding.snr_db if sounding and sounding.noise_var is None else None
         return [
-            Attempt(frames[i], estimates[i], partial(scene.later, i), centralized, snr_db, *times)
-            for i in scored
+            Attempt(*pair, partial(scene.later, index), centralized, snr_db, *times)
+            for index, pair in zip(scored, pairs[-len(scored) :], strict=True)
         ]
 
     def _score(self, case: Case, attempts: list[Attempt]) -> dict[str, float]:
@@ -109,15 +110,23 @@ class _Scene:
     """A trial's frames and channels. Each is drawn when a case first needs it."""
 
     def __init__(self, source: Source, seed: int, indices: range) -> None:
-        self.source, self.indices = source, indices
-        self.frame = cache(partial(source.frame, seed))
+        self.source, self.seed, self.indices = source, seed, indices
         self.later = cache(partial(source.ahead, seed))
+        self._frame = cache(partial(source.frame, seed))
 
+    def prepare(self, indices: range) -> None:
+        """Draw these frames now, unless their pilots depend on the estimates."""
+        for index in () if self.source.designed else indices:
+            self._frame(index)
 
-def _estimates(
-    frames: dict[int, Frame], keywords: dict[str, Any], station: BaseStation | None
-) -> list[Estimate]:
-    if keywords["algorithm"] in REFERENCES:
-        return [reference_estimate(frame, index, keywords) for index, frame in frames.items()]
-    # A new driver, so that no algorithm's time gains from the pilots that another prepared.
-    return list((station or InProcess()).stream(frames.values(), **keywords))
+    def estimate(
+        self, indices: range, keywords: dict[str, Any], station: BaseStation | None
+    ) -> list[tuple[Frame, Estimate]]:
+        if keywords["algorithm"] in REFERENCES:
+            return [(f := self._frame(i), reference_estimate(f, i, keywords)) for i in indices]
+        # A new driver, so that no algorithm's time gains from the pilots that another prepared.
+        driver, settings = station or InProcess(), Settings.parse(**keywords)
+        if self.source.designed:
+            return list(estimate_frames(self.source, self.seed, indices, driver, settings))
+        frames = [self._frame(index) for index in indices]
+        return list(zip(frames, driver.run(frames, settings), strict=True))
