@@ -101,7 +101,8 @@ class Broker:
         self.outbox += [(run.client, m.Working(run.ticket, len(run.log))) for run in self.runs]
         for member in list(self.members.values()):
             if now - member.heard > self.setup.patience + 2 * m.PULSE and self._owed(member):
-                self._expel(member, "pu-stuck", f"made no progress in {self.setup.patience:g} s")
+                what = f"made no progress within the patience of {self.setup.patience:g} s"
+                self._expel(member, "pu-stuck", what)
                 if self.setup.on_stuck:
                     self.setup.on_stuck(member.pid)
         self._settle()

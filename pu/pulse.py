@@ -47,10 +47,10 @@ class Pulse:
         used, loop = 0.0, list[object]()
         while not self._closed.wait(PULSE):
             with self._lock:
+                earlier, loop = loop, _open_loop() if self._working else []
                 if self._working:
                     main = psutil.Process().threads()[0]
                     before, used = used, main.user_time + main.system_time
-                    earlier, loop = loop, _open_loop()
                     looping = loop and list(map(id, loop)) == list(map(id, earlier))
                     if used > before and not looping:
                         self._beat()

@@ -222,7 +222,7 @@ def test_a_slow_pu_stays_and_a_stuck_one_is_fenced():
         network.wait(9)
     assert network.broker.members
     network.wait(2)
-    assert network.sent[-1] == (b"pu0", m.Fence("made no progress in 10 s"))
+    assert network.sent[-1] == (b"pu0", m.Fence("made no progress within the patience of 10 s"))
     network.wait(11)
     assert network.results[1].status == "no-pus"
 

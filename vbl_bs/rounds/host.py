@@ -95,10 +95,9 @@ class Host:
         fields["remarks"] = {kind: {text: marked} for kind, (text, marked) in remarks.items()}
         for b in (f * len(self.clusters) + c for f in frames for c in range(len(self.clusters))):
             self.outcomes[b] = per_user.take(fields, range(shape[0])[problem.members[b]])
-            if traces := self._traces:
-                self.outcomes[b]["trace"] = {
-                    k: np.stack([t[k][b] for t in traces]) for k in traces[0]
-                }
+            if names := self._traces and self._traces[0]:
+                trace = {name: np.stack([t[name][b] for t in self._traces]) for name in names}
+                self.outcomes[b]["trace"] = trace
             self.node.active[b] = False
 
     def _expect(self, holds: bool, rule: str) -> None:
@@ -116,10 +115,8 @@ def solve(
 ) -> tuple[list[per_user.Values], list[Tally]]:
     """Run a whole job in this process, on Y (F, K, S, M, T) with noise_var (F, K)."""
     payloads = observations.encode(job, Y, noise_var)
-    host, ledger = (
-        Host(job, list(range(len(job.clusters))), payloads, inputs),
-        Ledger(job, payloads),
-    )
+    host = Host(job, list(range(len(job.clusters))), payloads, inputs)
+    ledger = Ledger(job, payloads)
     while ledger.running:
         host.absorb(ledger.close(*host.step()))
         on_round(ledger.closed)

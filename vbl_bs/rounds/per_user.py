@@ -34,7 +34,8 @@ def gather(parts: Sequence[Any], places: Sequence[Sequence[int]]) -> Any:
     if listed:
         whole = np.full(count, b"", object)
     else:
-        whole = np.zeros((count, *model.shape[1:]), model.dtype)
+        dtype = np.result_type(*{part.dtype for part in parts if part is not None})
+        whole = np.zeros((count, *model.shape[1:]), dtype)
     for part, users in zip(parts, places, strict=True):
         if part is not None:
             whole[users] = np.array(part, object) if listed else part

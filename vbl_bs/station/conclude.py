@@ -33,9 +33,8 @@ def conclude(
     for users, fields in zip(job.clusters, outcomes, strict=True):
         estimated[users] = bool(fields)
     traces = [fields.pop("trace") for fields in outcomes if "trace" in fields]
-    fields = gather(outcomes, job.clusters) or {
-        "X": np.zeros((*request.Y.shape[:-1], sensing.rows))
-    }
+    nothing = {"X": np.zeros((*request.Y.shape[:-1], sensing.rows))}
+    fields = gather(outcomes, job.clusters) or nothing
     notes = fields.pop("remarks", {})
     outcome = Outcome(**fields)
 
@@ -44,10 +43,8 @@ def conclude(
     unit = np.sqrt(power) / sensing.gain
 
     def channel(X: Array) -> Array:
-        step = max(_BLOCK // X[0].size, 1)
-        blocks = (
-            X[k : k + step] * unit[k : k + step, None, None, None] for k in range(0, len(X), step)
-        )
+        step, units = max(_BLOCK // X[0].size, 1), unit[:, None, None, None]
+        blocks = (X[k : k + step] * units[k : k + step] for k in range(0, len(X), step))
         return np.concatenate(list(map(request.pilots.basis.to_channel, blocks)))
 
     def variance(of_X: Array | None) -> Array | None:

@@ -46,7 +46,7 @@ class Driver(ABC):
         axes: str | Sequence[str] | None = None,
         pilot_axes: str | Sequence[str] | None = None,
         users: ArrayLike | None = None,
-        time: ArrayLike | None = None,
+        time: Any = None,
         **settings: Any,
     ) -> Estimate:
         """Estimate H from R[k] = H[k] @ Q + noise.
@@ -64,15 +64,8 @@ class Driver(ABC):
         """
         parsed = Settings.parse(**settings)
         names = ax.observation_axes(ax.as_array("R", R).shape, axes)
-        given: dict[str, Any] = {
-            "R": R,
-            "Q": Q,
-            "noise_var": noise_var,
-            "groups": groups,
-            "users": users,
-            "time": time,
-        }
-        frames = door.admit(Frame(**given), names, pilot_axes, parsed)
+        given: tuple[Any, Any, Any, Any] = R, Q, noise_var, groups
+        frames = door.admit(Frame(*given, users=users, time=time), names, pilot_axes, parsed)
         parsed.check_faults(len(frames))
         done: list[Estimate] = []
         try:
@@ -119,9 +112,8 @@ class Driver(ABC):
                 "track needs True, False, or an Estimate that was made with track=True"
             )
         for index, frame in enumerate(frames):  # each waits for what the one before it learned
-            (estimate,) = self._solve(
-                [self._request(index, frame, settings, last)], settings, progress
-            )
+            request = self._request(index, frame, settings, last)
+            (estimate,) = self._solve([request], settings, progress)
             last = estimate.memory
             yield estimate
 
