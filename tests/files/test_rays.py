@@ -1,11 +1,13 @@
 """Ray files and moving users, against the formula of the manual written out ray by ray."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy.special import j0
 
 from tests.support.saving import SAVERS
-from vbl_bs import InputError, Scenario
+from vbl_bs import InputError, Scenario, nmse_db
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import abs2, complex_normal
@@ -80,6 +82,22 @@ def test_a_part_can_be_selected_and_one_drop_needs_no_axis(source):
 def test_rays_that_cannot_be_right_are_refused(source, changes, keys, cause):
     with pytest.raises(InputError, match=cause):
         source(rays=RAYS | changes, **keys).scan(1)
+
+
+@pytest.mark.parametrize(
+    ("package", "array", "origin"),
+    [("sionna-rt", "upa:4x2x2", (1.5, 0.5)), ("deepmimo", "upa:4x2", (0, 1))],
+)
+def test_the_manuals_recipes_give_each_tracers_own_channel(source, package, array, origin):
+    rays = dict(np.load(Path(__file__).parent / f"fixtures/{package}-rays.npz"))
+    theirs, (col, row) = rays.pop("theirs"), origin
+    across, up = np.sin(rays["zenith"]) * np.sin(rays["azimuth"]), np.cos(rays["zenith"])
+    rays["gain"] = rays["gain"] * np.exp(-1j * np.pi * (col * across - row * up))[..., None, None]
+    opened = source(rays=rays, array=array, subband_mhz=1, speed_kmh=3.6, frame_ms=20)
+    assert nmse_db(np.stack([frame.H for frame in opened.frames(len(theirs), 0)]), theirs) < -50
+    used = rays["gain"].any(axis=(2, 3))
+    assert used.sum(axis=1).min() > 3
+    assert abs(rays["doppler"] - rays.get("traced_doppler", rays["doppler"]))[used].max() < 0.01
 
 
 def test_a_simulated_user_fades_as_clarkes_model_says():
