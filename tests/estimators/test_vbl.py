@@ -43,8 +43,8 @@ def test_the_papers_scenario_matches_the_reference_figures(snr_db):
     frames = list(vbl_bs.Scenario(snr_db=snr_db, fresh_pilots=True).frames(12, seed=0))
     H = np.array([frame.H for frame in frames])
     estimates = {
-        "dvbl": [e.H_hat for e in vbl_bs.stream(frames, algorithm="dvbl")],
-        "cvbl": [e.H_hat for e in vbl_bs.stream(frames, algorithm="cvbl")],
+        "dvbl": [e.H_hat for e in vbl_bs.stream(frames, algorithm="dvbl", bits=7)],
+        "cvbl": [e.H_hat for e in vbl_bs.stream(frames, algorithm="cvbl", bits=7)],
         "oracle": [oracle_ls(frame) for frame in frames],
         "genie": [genie_lmmse(frame) for frame in frames],
     }

@@ -33,7 +33,7 @@ def conclude(
     for users, fields in zip(job.clusters, outcomes, strict=True):
         estimated[users] = bool(fields)
     traces = [fields.pop("trace") for fields in outcomes if "trace" in fields]
-    nothing = {"X": np.zeros((*request.Y.shape[:-1], sensing.rows))}
+    nothing: Values = {"X": np.zeros((*request.Y.shape[:-1], sensing.rows))}
     fields = gather(outcomes, job.clusters) or nothing
     notes = fields.pop("remarks", {})
     outcome = Outcome(**fields)
