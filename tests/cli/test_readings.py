@@ -83,6 +83,7 @@ def test_real_and_imaginary_parts_may_be_an_axis_of_r_and_q(cli, real_pilots):
     np.savez("R.npz", R=np.stack([R.real, R.imag], axis=1), Q=Q)
     np.savez("both.npz", R=np.stack([R.real, R.imag], axis=2), Q=np.stack([Q.real, Q.imag]))
     assert offered(cli, "estimate R.npz") == "--axes user,part,pilot"
+    assert "--pilot-axes part,tx,pilot" in cli.refusal("estimate both.npz --axes user,pilot,part")
     expected = cli.result(f"estimate whole.npz {QUICK}")[1]["H_hat"][:, 0]
     line = f"estimate both.npz --axes user,pilot,part --pilot-axes part,tx,pilot {QUICK}"
     assert nmse_db(cli.result(line)[1]["H_hat"], expected) < -60
@@ -95,6 +96,27 @@ def test_real_and_imaginary_parts_may_be_two_variables_or_an_axis_of_h(cli):
     assert (cli.result(f"run --channels a.npz --var H=h_re,h_im {QUICK}")[1]["H"] == H).all()
     np.save("b.npy", np.stack([H.real, H.imag]))
     assert offered(cli, "run --channels b.npy") == "--axes part,user,rx,tx"
+
+
+def test_inspect_finds_the_parts_at_the_end_of_r_and_q(cli):
+    Q = noise(64, 32)
+    R, Q = (np.stack([x.real, x.imag], axis=-1) for x in (uma()[0] @ Q, Q))
+    np.savez("a.npz", R=R, Q=Q)
+    options = "--axes user,rx,pilot,part --pilot-axes tx,pilot,part"
+    assert cli.json("inspect a.npz")["command"] == f"vbl-bs estimate a.npz {options}"
+
+
+def test_half_of_the_pilots_is_remarked_on(cli):
+    Q = noise(64, 32)
+    np.savez("a.npz", R=uma()[0] @ Q, Qr=Q.real, Qi=Q.imag)
+    assert offered(cli, "estimate a.npz --var Q=Qr") == "--var Q=Qr,Qi"
+
+
+@pytest.mark.parametrize("user", [0, 7, 12])
+def test_users_in_a_row_as_in_a_ray_traced_grid_draw_no_note(cli, user):
+    np.save("H.npy", uma(48, speed_kmh=3.6, frame_ms=200)[:, user])  # 20 cm apart
+    assert not notes(cli, "run --channels H.npy")
+    assert not notes(cli, "run --channels H.npy --axes user,rx,tx")
 
 
 def test_a_null_subcarrier_is_named_with_the_list_that_skips_it(cli):

@@ -191,3 +191,25 @@ def test_results_and_pilots_are_in_the_users_own_port_order(cli):
 def test_a_long_frame_shows_its_rounds(cli, monkeypatch):
     monkeypatch.setattr("vbl_bs.cli.progress._LOG_SECONDS", 0)
     assert "dvbl: 0 of 1 (frame 0, round 3)" in cli("run small.toml --frames 1 --algorithm dvbl")[2]
+
+
+@pytest.mark.parametrize("given", ["--train site.mat --train-axes tx,user", "--var covariances=C"])
+def test_one_covariance_serves_all_users_as_in_the_formula_for_lmmse(cli, given):
+    rng = np.random.default_rng(0)
+    rows = complex_normal(rng, (408, 4)) @ complex_normal(rng, (4, 32))
+    rows /= np.linalg.norm(rows, axis=1, keepdims=True)
+    C = rows[8:].conj().T @ rows[8:]
+    scipy.io.savemat("site.mat", {"past": rows[8:].T * np.logspace(0, 3, 400)})
+    np.savez("in.npz", H=rows[:8, None], C=C, groups=np.arange(8))
+    line = f"run --channels in.npz --array upa:8x4 --ports row,col,pol --algorithm lmmse {given}"
+    _, result = cli.result(f"{line} --set snr_db=40")
+    R, Q, C = result["R"], result["Q"], C / 400
+    gram = Q.conj().T @ C @ Q + result["noise_var"].mean() * np.eye(8)
+    assert vbl_bs.nmse_db(result["H_hat"], R @ np.linalg.solve(gram, Q.conj().T @ C)) < -35
+
+
+def test_training_on_the_scored_channels_is_remarked_on(cli):
+    line = "run --channels sample:uma-rays --frames 1 --algorithm lmmse"
+    assert "flatters" in cli.text(f"{line} --train sample:uma-rays")
+    assert cli.json(f"{line} --train sample:uma-rays")["nmse_db"] < cli.json(line)["nmse_db"]
+    assert "64 antennas, not 256" in cli.refusal(f"{line} --train sample:uma")

@@ -102,13 +102,27 @@ def observation_axes(R: Variable, Q: Variable, named: str | None, users: int | N
     if names := tuple("pilot" if name == "tx" else name for name in split_names(named or "")):
         return ax.parse_axes(names, allowed, R.name, R.padded_shape(len(names)), "axes")
     shape = R.padded_shape(len(R.shape) + (Q.shape[1:] == (1,)))  # MATLAB drops a single pilot
-    orders = Orders(R, users, "pilot", Q.shape)
+    in_parts = R.kind == Q.kind == "real" and Q.shape[2:] == (2,)
+    lengths = Q.shape[:2] if in_parts else Q.shape
+    orders = Orders(R, users, "pilot", lengths)
     if len(shape) in (3, 4):
         axes = ("frame", "user", "rx", "pilot")[-len(shape) :]
-        fitting = shape[-1] in Q.shape or not orders.ranked(1)
+        fitting = shape[-1] in lengths or not orders.ranked(1)
         if fitting and (shape[-3] == users or not orders.better_than(axes)):
             return axes
     raise _ambiguous(R, orders, "")
+
+
+def refuse_unnamed_parts(Q: Variable, pilots: int) -> None:
+    """Beside an R that has its real and imaginary parts along an axis, Q may have them too."""
+    if Q.kind == "real" and len(Q.shape) == 3 and 2 in Q.shape:
+        place = Q.shape.index(2)
+        names = ["tx", "pilot"] if np.delete(Q.shape, place)[1] == pilots else ["pilot", "tx"]
+        axes = ",".join([*names[:place], "part", *names[place:]])
+        raise AmbiguousError(
+            f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best",
+            {"pilot_axes": axes},
+        )
 
 
 def _ambiguous(variable: Variable, orders: Orders, otherwise: str) -> AmbiguousError:

@@ -34,7 +34,17 @@ def advise(source: Source) -> list[Advice]:
     sample = Sample(source)
     tests: list[Callable[[Sample], Advice | None]] = [_dictionary]
     if isinstance(source, Stored) and source.data:
-        tests = [_axes, _parts, _pilots, _offset, _array, _dictionary, _delays, _null_subbands]
+        tests = [
+            _axes,
+            _halves,
+            _parts,
+            _pilots,
+            _offset,
+            _array,
+            _dictionary,
+            _delays,
+            _null_subbands,
+        ]
     found = next(filter(None, (test(sample) for test in tests if len(sample.vectors))), None)
     return [advice for advice in (found, _levels(sample)) if advice]
 
@@ -51,28 +61,37 @@ def _axes(sample: Sample) -> Advice | None:
     return None
 
 
+def _halves(sample: Sample) -> Advice | None:
+    """A real array with a twin whose name says "imaginary" is half of a complex one."""
+    for role, variable in sample.stored.signals.items():
+        for real, imaginary in _IMAGINARY.items() if variable.kind == "real" else ():
+            before, found, after = variable.name.rpartition(real)
+            twin = sample.stored.archive.variables.get(before + imaginary + after)
+            if found and twin and (twin.shape, twin.kind) == (variable.shape, "real"):
+                reading = {f"variables.{role}": f"{variable.name},{twin.name}"}
+                return Advice(f"{variable.name} looks like a real part", reading)
+    return None
+
+
 def _parts(sample: Sample) -> Advice | None:
-    """A real array may be half of a complex one, or hold both halves along an axis."""
-    source, data = sample.stored, sample.data
-    name, role = data.variable.name, "H" if source.sounding else "R"
+    """A real array may hold both halves along an axis."""
+    data = sample.data
     if data.variable.kind != "real" or "part" in data.axes:
         return None
-    for real, imaginary in _IMAGINARY.items():
-        before, found, after = name.rpartition(real)
-        other = source.archive.variables.get(before + imaginary + after)
-        if found and other and (other.shape, other.kind) == (data.variable.shape, "real"):
-            pair = f"{name},{other.name}"
-            return Advice(f"{name} looks like a real part", {f"variables.{role}": pair})
     waves, leads = plane_waves(sample.vectors.shape[1]), {}
     for axis in (a for a in data.axes if len(data.kept[a]) == 2 and a not in ("tx", "pilot")):
         axes = ",".join("part" if a == axis else a for a in data.axes)
         if joined := sample.reread({"axes": axes}):
             leads[axis, axes] = joined.gains(waves).mean() - sample.gains(waves).mean()
-    certain = role == "R" and sample.Q.imag.any()  # complex pilots give complex samples
+    certain = (
+        not sample.source.sounding and sample.Q.imag.any()
+    )  # complex pilots give complex samples
     if not leads or not (certain or sample.wins(max(leads.values()))):
         return None
     axis, axes = max(leads, key=leads.__getitem__)
-    return Advice(f"the {axis} axis of {name} looks like (real, imaginary)", {"axes": axes})
+    return Advice(
+        f"the {axis} axis of {data.variable.name} looks like (real, imaginary)", {"axes": axes}
+    )
 
 
 def _pilots(sample: Sample) -> Advice | None:

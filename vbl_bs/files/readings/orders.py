@@ -108,10 +108,11 @@ class Orders:
         return {
             "tx": max(4 * waves, 2 * peaked)
             - 3 * smooth**16,  # only a user at broadside is that smooth
-            "rx": 2 * waves + 0.75 * alike,
+            "rx": 2 * waves + 1.25 * alike,
             "subband": 2 * max(waves, peaked),
             "time": 2 * waves * smooth,
-            "user": 1.5 * peaked - waves - 4 * smooth**2 - alike,
+            # Users in a row see the same waves too, but are not as close as subcarriers.
+            "user": 1.5 * peaked - 0.4 * (waves + alike) - 4 * smooth**2,
             "frame": -waves,
         }.get(role, 0)
 
@@ -127,9 +128,9 @@ class Orders:
                 "pilot": 0 if n in self._lengths else never,
                 "rx": 1 if n in (2, 4) else -1.5 if n in (3, 8, 16) else -4,
                 "subband": -1 if n % 12 == 0 or n % 13 == 0 or n > 256 else -2,
-                "time": -0.5 if n == 14 else -2,
+                "time": -0.5 if n == 14 else -2.3,
                 "user": 0 if self._users is None else 4 if n == self._users else -4,
-                "frame": -0.5,
+                "frame": -0.3,
                 "bs": -3,
                 "part": 2 if n == 2 else never,
             }[role]

@@ -24,7 +24,7 @@ class ChannelFile(Stored):
         with archive.explained():
             axes = channel_axes(variable, named, layout, self._labelled)
             H = self.data = self._H = self._read(variable, axes, CHANNEL_AXES, self.files.select)
-        self.named_axes = bool(named or layout)
+        self.named_axes = bool(named)
         self.length, self.scene_frames = len(H), len(H.kept["time"])
         given = {key: value for key, value in config.scenario.items() if key in keys}
         defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}

@@ -7,7 +7,7 @@ from vbl_bs import limits
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed
-from vbl_bs.files.layouts import CHANNEL_AXES, observation_axes
+from vbl_bs.files.layouts import CHANNEL_AXES, observation_axes, refuse_unnamed_parts
 from vbl_bs.files.readers.variable import Variable
 from vbl_bs.files.sources.source import pilot_axes, refuse_idle
 from vbl_bs.files.sources.stored import Stored
@@ -35,6 +35,8 @@ class ObservationFile(Stored):
         self.named_axes = bool(named)
         names = ax.split_names(self.files.pilot_axes or home.text("pilot_axes") or "")
         with home.explained():
+            if "part" in axes and not names:
+                refuse_unnamed_parts(Q, self._R.lengths["pilot"])
             whole = tuple(self._R.lengths[axis] for axis in ax.OBSERVATION_AXES)
             self.pilots = self._beside_R(Q, pilot_axes(Q, whole, names), ax.PILOT_AXES[1:])
         self.length, self.shape = len(self._R), (*self._R.shape[:3], *self.pilots.shape[2:])

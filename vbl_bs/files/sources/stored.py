@@ -8,6 +8,7 @@ from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed
+from vbl_bs.files.readers.variable import Variable
 from vbl_bs.files.readings import Reading
 from vbl_bs.files.readings.orders import Orders
 from vbl_bs.files.sources.source import Source, listed
@@ -35,6 +36,12 @@ class Stored(Source):
             self._use_dictionary(archive.load("dictionary"))
         self.domains = listed("domain", self.files.domain, "angle", "delay")
         self.offset = _complex(self.files.offset)
+
+    @property
+    def signals(self) -> dict[str, Variable]:
+        """The variables that are read as R, Q and H."""
+        read = {"R": None if self.sounding else self.data, "Q": self.pilots, "H": self._H}
+        return {role: framed.variable for role, framed in read.items() if framed is not None}
 
     def reread(self, reading: Reading) -> Self:
         """The same file, read in another way."""
