@@ -221,6 +221,13 @@ def test_inspect_finds_a_matlab_users_observations(cli):
     )
 
 
+@pytest.mark.parametrize("seed", range(10))
+def test_samples_without_noise_draw_no_note(cli, seed):
+    H, Q = noise(2 + seed, 1, 16), noise(16, 2 + seed)
+    np.savez("a.npz", R=H @ Q, Q=Q, H=H)
+    assert not [note for note in notes(cli, "estimate a.npz") if "above 0 dB" not in note]
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_a_right_reading_draws_no_note(tmp_path, seed):
     rng = np.random.default_rng(seed)

@@ -16,6 +16,7 @@ from vbl_bs.signal.axes import Axes, arrange, as_array
 
 # "time" counts frames within a "frame", "bs" is the transmitter, and "part" is (real, imaginary).
 OUTER_AXES = ("part", "bs", "frame", "time")
+_LARGEST = np.float64(1e100)  # whose sums of squares are still finite
 
 
 class Framed:
@@ -82,7 +83,7 @@ class Framed:
             if span is not cover:
                 block = block.take(np.subtract(span, cover.start), axis)
         block = as_array(self.variable.name, block)
-        if not (finite := np.isfinite(block)).all():
+        if not (finite := abs(block) < _LARGEST).all():
             first = np.unravel_index(finite.argmin(), block.shape)
             index = [span[int(i)] for span, i in zip(spans, first, strict=True)]
             place = tuple(i + 1 for i in index) if self.variable.matlab else index

@@ -111,7 +111,7 @@ def _pilots(sample: Sample) -> Advice | None:
         best = int(np.argmax(scores >= 0.99 * scores.max()))
         better = variants[best].fits and 1 - scores[best] < (1 - scores[0]) * 0.9
         reason = "R fits H Q only"
-    if not better:
+    if not (best and better):
         return _scale(sample)
     turned, flipped = ways[best]
     conjugated = ",".join(sorted(source.conjugated ^ set(flipped.split(",")) - {""}))

@@ -96,9 +96,12 @@ class Sample:
     @cached_property
     def _inverse(self) -> Array:
         Q = self.Q[:, self._sounded]
+        wide = Q.shape[-1] > Q.shape[-2]  # the smaller side is solved
+        Q = hermitian(Q) if wide else Q
         gram = hermitian(Q) @ Q
         ridge = 0.01 * abs(gram).max() * np.eye(Q.shape[-1])
-        return np.linalg.solve(gram + ridge, hermitian(Q))
+        inverse = np.linalg.solve(gram + ridge, hermitian(Q))
+        return hermitian(inverse) if wide else inverse
 
     def gains(self, basis: concentration.Basis) -> Array:
         """The coding gain of each of the ``vectors``, beyond that of noise."""
