@@ -1,6 +1,5 @@
 """Readings that fit a source's data far better than the one that it was given."""
 
-from collections.abc import Callable
 from itertools import permutations, product
 from typing import NamedTuple
 
@@ -29,23 +28,13 @@ class Advice(NamedTuple):
 
 def advise(source: Source) -> list[Advice]:
     """The first misreading that shows, since it would confuse the later tests, and any remarks."""
-    if not (isinstance(source, Stored) and source.data) and source.dictionary is None:
-        return []  # the channel is built here
+    is_read = isinstance(source, Stored) and source.data is not None  # and not built here
+    if not is_read and source.dictionary is None:
+        return []
     sample = Sample(source)
-    tests: list[Callable[[Sample], Advice | None]] = [_dictionary]
-    if isinstance(source, Stored) and source.data:
-        tests = [
-            _axes,
-            _halves,
-            _parts,
-            _pilots,
-            _offset,
-            _array,
-            _dictionary,
-            _delays,
-            _null_subbands,
-        ]
-    found = next(filter(None, (test(sample) for test in tests if len(sample.vectors))), None)
+    tests = (_axes, _halves, _parts, _pilots, _offset, _array, _dictionary, _delays, _nulls)
+    verdicts = (test(sample) for test in (tests if is_read else [_dictionary]))
+    found = next(filter(None, verdicts), None) if len(sample.vectors) else None
     return [advice for advice in (found, _levels(sample)) if advice]
 
 
@@ -230,7 +219,7 @@ def _delays(sample: Sample) -> Advice | None:
     return Advice("the subband axis seems to hold taps of delay", {"domain": domain})
 
 
-def _null_subbands(sample: Sample) -> Advice | None:
+def _nulls(sample: Sample) -> Advice | None:
     """A null such as the DC subcarrier is no part of the channel, and breaks its smoothness."""
     if sample.H is None or (alive := sample.H.any(axis=(0, 2, 3))).all():
         return None
