@@ -1,5 +1,7 @@
 """What reaches the nodes besides the samples, and what comes back besides X."""
 
+import os
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -207,3 +209,16 @@ def test_a_noise_above_all_that_was_received_is_an_event(factor, events, snr_db)
         each = replace(each, noise_var=factor * frame.noise_var)
         (found,) = vbl_bs.stream([each], algorithm="sbl", max_rounds=1)
         assert kinds(found) == events
+
+
+def test_history_and_memory_survive_the_death_of_a_pu_and_of_the_ccu():
+    frames, settings = [sounded(seed) for seed in range(6)], {"predict": 1, "window": 3, **EXACT}
+    with vbl_bs.BaseStation(pus=2) as station:
+        found = station.stream(frames, faults="kill:1@1,frame=2", **settings)
+        for index, clean in enumerate(vbl_bs.stream(frames, **settings)):
+            if index == 4:
+                os.kill(station.ccu_pid, signal.SIGKILL)
+            hit = next(found)
+            np.testing.assert_allclose(hit.H_ahead, clean.H_ahead)
+            assert hit.memory.states == clean.memory.states
+            assert {2: "replay", 4: "ccu-lost"}.get(index) in [None, *kinds(hit)]
