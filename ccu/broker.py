@@ -15,6 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from ccu.intake import observations_of
+from ccu.journal import Journal
 from ccu.members import Member, admit
 from ccu.placement import place
 from ccu.run import EXCEPTION_STRIKES, Run, Seat
@@ -51,6 +52,7 @@ class Broker:
         self._waiting: dict[bytes, tuple[int, float]] = {}  # for a Welcome: PUs wanted, until
         self._cache = Cache(4)
         self._seat_ids = count()
+        self._journal = Journal()
         self._news: deque[m.Event] = deque(maxlen=64)  # what hit no job, for the next result
         self._opens: float | None = None  # when work may start
         self._unserved_since: float | None = None
@@ -69,6 +71,7 @@ class Broker:
 
     def unreachable(self, peer: bytes) -> None:
         """Nothing can be sent to the peer. If it was a client, nobody waits for its jobs."""
+        self._journal.forget(peer)
         for run in [run for run in self.runs if run.client == peer]:
             self._release(run)
             self.runs.remove(run)
@@ -99,6 +102,7 @@ class Broker:
         """Call this a few times a second: it finds stuck PUs, and clients that have left."""
         self._now = now
         self.outbox += [(run.client, m.Working(run.ticket, len(run.log))) for run in self.runs]
+        self.outbox += self._journal.take()
         for member in list(self.members.values()):
             if now - member.heard > self.setup.patience + 2 * m.PULSE and self._owed(member):
                 what = f"made no progress within the patience of {self.setup.patience:g} s"
@@ -122,8 +126,7 @@ class Broker:
         _log("pu-joined", pu=member.number, pid=member.pid, members=len(self.members))
         self._opens = self._now + GATHER if self._opens is None else self._opens
         if self._now >= self._opens:
-            detail = f"PU {member.number} joined"
-            self._news.append(m.Event("pu-joined", detail, None, member.number, member.pid))
+            self._announce("pu-joined", f"PU {member.number} joined", member)
         elif len(self.members) >= self.setup.pus:
             self._opens = self._now
         return None
@@ -136,13 +139,17 @@ class Broker:
         detail = f"PU {member.number} {what}"
         seats = self._seats(member)
         if not seats:
-            self._news.append(m.Event(kind, detail, None, member.number, member.pid))
+            self._announce(kind, detail, member)
         for run in {seat.run: None for seat in seats}:
             run.note(kind, detail, member)
         for seat in seats:
             # When many die at once, orphans pass through PUs that were dead before they came.
             to_blame = seat.begun or member.joined > seat.run.submitted
             seat.run.lose(seat, strikes=int(to_blame))
+
+    def _announce(self, kind: str, detail: str, member: Member) -> None:
+        self._news.append(m.Event(kind, detail, None, member.number, member.pid))
+        self._journal.noted(None, self._news[-1])
 
     def _seats(self, member: Member) -> list[Seat]:
         return [seat for run in self.runs for seat in run.seats if seat.member is member]
@@ -178,10 +185,12 @@ class Broker:
             )
         try:
             observations = observations_of(submit, parts)
-            self.runs.append(Run(client, submit, parts, observations, self._now))
+            run = Run(client, submit, parts, observations, self._now, self._journal.noted)
         except (ValueError, TypeError, IndexError) as error:
             self.drop("malformed")
-            answer("refused", str(error))
+            return answer("refused", str(error))
+        self.runs.append(run)
+        self._journal.submitted(run, self.members.values())
         return None
 
     def _hear(self, peer: bytes, message: m.Report | m.Replayed | m.Finish | m.Raised) -> None:
@@ -201,6 +210,7 @@ class Broker:
         elif isinstance(message, m.Replayed) or seat.run.accept(seat, message):
             seat.begun = True
             seat.usage.seconds += message.seconds
+            self._journal.answered(seat, message)
         else:
             self.drop("stale")
 
@@ -224,6 +234,7 @@ class Broker:
             if seat.member not in busy:
                 seat.member.heard = self._now
         closed = run.close_round()
+        self._journal.closed(run)
         views = run.deliver(closed, run.seats)
         if all(view is closed for view in views):  # one message, encoded once
             bundle = m.Bundle([seat.id for seat in run.seats], closed)
@@ -244,6 +255,7 @@ class Broker:
                 if not self._owed(member):
                     member.heard = self._now
                 self.outbox.append((member.id, run.seat(next(self._seat_ids), member, clusters)))
+                self._journal.seated(run.seats[-1])
         return bool(able)
 
     def _release(self, run: Run) -> None:
@@ -266,7 +278,7 @@ class Broker:
         self.runs.remove(run)
         result.events += self._news
         self._news.clear()
-        self.outbox.append((run.client, result))
+        self.outbox += [*self._journal.take(), (run.client, result)]
         _log(f"job-{result.status}", algorithm=run.job.algorithm, rounds=len(run.log))
 
     def _greet(self) -> None:

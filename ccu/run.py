@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ccu.members import Member
@@ -52,12 +53,14 @@ class Run:
         parts: dict[bytes, bytes],
         observations: list[bytes],
         now: float,
+        on_event: Callable[[Run, Event], None],
     ) -> None:
         self.client = client
         self.submitted = now
         self.ticket = submit.ticket
         self.job = submit.job
         self.policy = submit.policy
+        self.watched = submit.watched
         self.orphans = list(range(len(self.job.clusters)))
         self.seats: list[Seat] = []
         self.teams: list[list[int]] = []  # the clusters of each seat, as first dealt
@@ -71,6 +74,7 @@ class Run:
         self._observations, self._faults = observations, submit.faults
         self._outcomes = [b""] * len(observations)
         self._usage: list[Usage] = []
+        self._on_event = on_event
 
     def users(self, clusters: list[int]) -> int:
         return self.job.frames * sum(len(self.job.clusters[cluster]) for cluster in clusters)
@@ -78,6 +82,7 @@ class Run:
     def note(self, kind: str, detail: str, member: Member) -> None:
         number = len(self.log) + bool(self.ledger.running)
         self.events.append(Event(kind, detail, number, member.number, member.pid))
+        self._on_event(self, self.events[-1])
 
     def seat(self, seat_id: int, member: Member, clusters: list[int]) -> Assign:
         """Give orphans to a member, with everything that it needs to catch up."""

@@ -25,6 +25,7 @@ EXAMPLES = [
     m.Welcome(1, 2, 3, {"0": 4}),
     m.Subscribed(),
     m.Working(0, 3),
+    m.Activity([m.Span("round", 1.0, 2.5, 0, round=3, pu=1, pid=7, clusters=[2])]),
     m.Join(7, ["dvbl"], 2),
     m.Fence("late"),
     m.Submit(0, JOB, b"y", INPUTS, [None, b"c"], "drop", FAULTS),

@@ -129,5 +129,7 @@ output_options = options(
     _option("-o", "--output", type=_path, metavar="FILE", help="The result: .npz, .mat or .h5."),
     _option("--mat73", is_flag=True, help="Write .mat as version 7.3, whatever its size."),
     _option("--plot", type=_path, metavar="FILE", help="Draw a frame: .png, .pdf or .svg."),
+    _option("--watch", is_flag=True, help="Show the PUs at work, and events as they happen."),
+    _option("--timeline", type=_path, metavar="FILE", help="Who did what when: .json, .png, .pdf."),
     _option("--json", "as_json", is_flag=True, help="Print the summary as one JSON object."),
 )

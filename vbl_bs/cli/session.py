@@ -10,8 +10,8 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.cli import report
+from vbl_bs.cli.audience import audience
 from vbl_bs.cli.options import given
-from vbl_bs.cli.progress import progress
 from vbl_bs.cli.summary import Summary
 from vbl_bs.errors import InputError, StationError, unknown
 from vbl_bs.estimators import registry
@@ -33,6 +33,8 @@ def execute(
     output: Path | None,
     mat73: bool,
     plot: Path | None,
+    watch: bool,
+    timeline: Path | None,
     as_json: bool,
     **flags: Any,
 ) -> None:
@@ -43,12 +45,12 @@ def execute(
         settings = _settings(source)
         count = config.frames or source.length or _FRAMES
         settings.check_faults(count)
-        _check_outputs(output, plot, source, config_name)
+        _check_outputs(output, plot, timeline, source, config_name)
         result = stack.enter_context(ResultFile(output, source, count, mat73)) if output else None
         source.scan(count)
         summary, failure = Summary(source, settings), None
         try:
-            _estimate(summary, count, station, result)
+            _estimate(summary, count, station, result, watch, timeline)
         except StationError as error:
             failure = error
         record, saved = summary.record(), output if summary.frames else None
@@ -100,25 +102,37 @@ def _settings(source: Source) -> Settings:
 
 
 def _check_outputs(
-    output: Path | None, plot: Path | None, source: Source, config_name: str | None
+    output: Path | None,
+    plot: Path | None,
+    timeline: Path | None,
+    source: Source,
+    config_name: str | None,
 ) -> None:
     if plot and plot.suffix.lower() not in _PICTURES:
         raise InputError(f"cannot draw {plot}: end its name in {', '.join(_PICTURES)}")
+    if timeline and timeline.suffix.lower() not in (endings := (".json", *_PICTURES)):
+        raise InputError(f"cannot write the timeline {timeline}: end it in {', '.join(endings)}")
+    if timeline and plot and timeline.resolve() == plot.resolve():
+        raise InputError(f"--plot and --timeline both name {plot}: choose two names")
     inputs = [*source.inputs, *map(Path, registry.plugins)]
-    for path in filter(None, (output, plot)):
+    for path in filter(None, (output, plot, timeline)):
         check_output(path, [*inputs, find_config(config_name)] if config_name else inputs)
 
 
 def _estimate(
-    summary: Summary, count: int, station: "vbl_bs.BaseStation | None", result: ResultFile | None
+    summary: Summary,
+    count: int,
+    station: "vbl_bs.BaseStation | None",
+    result: ResultFile | None,
+    watch: bool,
+    timeline: Path | None,
 ) -> None:
     source, settings = summary.source, summary.settings
-    with progress(settings.algorithm, count) as advance, warnings.catch_warnings():
+    with (
+        audience(summary, count, station, watch, timeline) as (on_round, on_frame),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "noise_var")  # it is among the events
-
-        def on_round(index: int, rounds: int) -> None:
-            advance(0, f"frame {index}, round {rounds}")
-
         driver = station or InProcess()
         pairs = estimate_frames(
             source, source.config.seed, range(count), driver, settings, on_round
@@ -128,7 +142,7 @@ def _estimate(
                 summary.add(frame, estimate)
                 if result:
                     result.add(frame, estimate)
-                advance()
+                on_frame(estimate)
     summary.note_processes(station)
 
 

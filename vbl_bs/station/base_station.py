@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 from vbl_bs import limits
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.station.client import Client
+from vbl_bs.station.client import Client, OnActivity
 from vbl_bs.station.driver import Driver, OnRound
 from vbl_bs.station.launcher import Launcher
 from vbl_bs.station.pipeline import REJOIN, Pipeline
@@ -45,6 +45,8 @@ class BaseStation(Driver):
         patience: seconds to wait for a PU that makes no progress, for a PU when none is
             left, and for the CCU to come back.
     """
+
+    on_activity: OnActivity | None = None  # if set, it is told what each process does, as spans
 
     def __init__(
         self,
@@ -112,11 +114,12 @@ class BaseStation(Driver):
     def _client(self) -> Iterator[Client]:
         if self._closed:
             raise StationError("this station is closed: make a new BaseStation")
-        watch = self._launcher.check if self._launcher else lambda: None
+        check = self._launcher.check if self._launcher else lambda: None
         try:
             client = self._clients[os.getpid()].pop()
         except IndexError:
-            client = Client(self._address, self._keys, self._patience, watch)
+            client = Client(self._address, self._keys, self._patience, check)
+        client.on_activity = self.on_activity
         try:
             if self._launcher and not self._started:
                 client.greet(self._pus, START)

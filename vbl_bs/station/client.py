@@ -17,7 +17,9 @@ from vbl_bs.wire.sockets import Address
 MAX_ATTEMPTS = 6  # a job that has outlived this many CCUs is taken for the cause
 BUSY_TIMEOUT = 600.0  # seconds to wait for a place in the CCU's queue
 PAUSE = 0.05  # seconds between attempts that were turned away
-WATCH = 0.25  # seconds between looks at the launcher
+CHECK = 0.25  # seconds between looks at the launcher
+
+OnActivity = Callable[[list[m.Span]], object]
 
 
 @dataclass
@@ -30,12 +32,14 @@ class _Open:
 
 
 class Client:
-    """For one thread at a time. ``watch`` may raise, to end a wait that has become hopeless."""
+    """For one thread at a time. ``check`` may raise, to end a wait that has become hopeless."""
 
     def __init__(
-        self, address: Address, keys: Keys, patience: float, watch: Callable[[], None]
+        self, address: Address, keys: Keys, patience: float, check: Callable[[], None]
     ) -> None:
-        self._address, self._keys, self._patience, self._watch = address, keys, patience, watch
+        self._address, self._keys, self._patience, self._check = address, keys, patience, check
+        self.on_activity: OnActivity | None = None
+        self._heard = 0.0  # the CCU's clock at its last span
         self._connection: Connection | None = None
         self._cache = Cache()
         self._tickets = count()
@@ -90,8 +94,11 @@ class Client:
 
     def _receive(self) -> object:
         assert self._connection
-        if (message := self._connection.receive(WATCH)) is None:
-            self._watch()
+        if (message := self._connection.receive(CHECK)) is None:
+            self._check()
+        elif isinstance(message, m.Activity) and self.on_activity:
+            self._heard = message.spans[-1].end
+            self.on_activity(message.spans)
         return message
 
     def _send(self, job: _Open) -> None:
@@ -112,13 +119,14 @@ class Client:
             job.result = result
 
     def _resume(self) -> None:
+        outage = m.Event("ccu-lost", "the link to the CCU broke: submitted again")
+        if self.on_activity and self._heard:
+            self.on_activity([outage.at(self._heard, None)])
         self.close()
         self.greet()
         for ticket, job in self._open.items():
             if job.result is None:
-                job.outages.append(
-                    m.Event("ccu-lost", "the link to the CCU broke: submitted again")
-                )
+                job.outages.append(outage)
                 job.submit = replace(job.submit, faults=[])
                 if len(job.outages) < MAX_ATTEMPTS:
                     self._send(job)

@@ -73,7 +73,11 @@ class Pipeline:
             return name
 
         named = inputs.swapped(digest)
-        submit = m.Submit(0, job, pack(Y, noise_var), named, [], self._settings.policy, faults)
+        policy, watched = (
+            self._settings.policy,
+            batch[0].index if self._client.on_activity else None,
+        )
+        submit = m.Submit(0, job, pack(Y, noise_var), named, [], policy, faults, watched)
         return self._client.submit(submit, parts)
 
     def _collect(self, batch: list[Request], ticket: int) -> Iterator[Estimate]:

@@ -31,6 +31,26 @@ class Fault(Struct, frozen=True):
     seconds: Seconds = 0.1  # that a slow PU adds to each round from then on
 
 
+class Span(Struct, omit_defaults=True):
+    """Some work of a process, or with a ``detail`` an event. Times are seconds on the CCU's clock.
+
+    The kinds of work are receive, round, replay and finish. A PU is introduced by the kind member.
+    """
+
+    kind: str
+    start: float
+    end: float
+    frame: int | None = None  # the job's first
+    frames: int = 1
+    round: int | None = None
+    pu: int | None = None  # None for the CCU
+    pid: int | None = None
+    clusters: list[int] = []
+    bytes_sent: int = 0  # since the PU's last span of this job
+    bytes_received: int = 0
+    detail: str = ""
+
+
 class Event(Struct, omit_defaults=True):
     """Something that happened to a frame: a failure, a recovery or a remark on the input."""
 
@@ -43,6 +63,10 @@ class Event(Struct, omit_defaults=True):
     def of(self, frame: int) -> dict[str, Any]:
         """As users get it."""
         return {"frame": frame, **to_builtins(self)}
+
+    def at(self, time: float, frame: int | None) -> Span:
+        """As those who watch get it."""
+        return Span(start=time, end=time, frame=frame, **to_builtins(self))
 
 
 class Usage(Struct):
@@ -104,6 +128,7 @@ class Submit(Message):
     parts: list[bytes | None]  # for inputs.lasting; None where the CCU should have one already
     policy: Policy = "replay"
     faults: list[Fault] = []
+    watched: Index | None = None  # the number of its first frame, to be told of its Activity
 
 
 class Assign(Message):
@@ -174,6 +199,12 @@ class Working(Message):
 
     ticket: int
     rounds: int
+
+
+class Activity(Message):
+    """CCU to a client that watches: what has happened since the last one."""
+
+    spans: list[Span]
 
 
 class Result(Message):
