@@ -1,6 +1,7 @@
 import pickle
 
 import pytest
+from msgspec import to_builtins
 
 from vbl_bs import InputError, Scenario
 from vbl_bs.files.config import Config
@@ -71,6 +72,11 @@ def test_bare_and_dotted_keys_find_their_tables():
     assert config.estimator == {"algorithm": "dvbl", "bits": 7, "clusters": 2, "max_rounds": 9}
     assert (config.station.pus, config.files.variables) == (1, {"H": "G"})
     assert pickle.loads(pickle.dumps(config)) == config.override({})
+
+
+def test_a_config_that_went_to_a_worker_sets_nothing_more():
+    config = Config.parse({"pus": 0})
+    assert to_builtins(pickle.loads(pickle.dumps(config))) == {"station": {"pus": 0}}
 
 
 def test_the_papers_config_is_the_default_scenario_and_a_local_file_comes_first(

@@ -38,7 +38,7 @@ class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
     select: dict[str, Choice] = {}
     conjugate: str | None = None  # some of R, Q and dictionary
     domain: str | None = None  # angle, delay or both, if H is stored there
-    offset: float | str = 0.0  # that was added to H
+    offset: float | str | None = None  # that was added to H
 
 
 class Station(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -47,7 +47,7 @@ class Station(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pus: Annotated[int, Meta(ge=0, le=limits.LIMITS["PUs"])] = 4  # 0 is in this process
     connect: str | None = None
     keys: str | None = None
-    patience: Annotated[float, Meta(gt=0, le=1e6)] = 10.0
+    patience: Annotated[float, Meta(gt=0, le=1e6)] = 10  # a float would not be omitted once pickled
 
 
 class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -35,7 +35,7 @@ class Stored(Source):
             self.keywords["array"] = archive.text("array") or "ula"
             self._use_dictionary(archive.load("dictionary"))
         self.domains = listed("domain", self.files.domain, "angle", "delay")
-        self.offset = _complex(self.files.offset)
+        self.offset = _complex(self.files.offset or 0)
 
     @property
     def signals(self) -> dict[str, Variable]:
