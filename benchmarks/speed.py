@@ -1,6 +1,6 @@
 """Time every algorithm and feature through every interface, and check the speed targets.
 
-    python benchmarks/speed.py [targets] [doors] [formats] [--size NAME] [--case NAME]
+    python benchmarks/speed.py [targets | nr-target] [doors] [formats] [--size NAME] [--case NAME]
 
 It prints Markdown. Memory is the peak of the summed resident sizes of all processes, so it
 counts the libraries that they share once for each.
@@ -28,20 +28,29 @@ from scipy.io import savemat
 
 import vbl_bs
 from vbl_bs.estimators import registry
-from vbl_bs.files.config import Config
-from vbl_bs.files.sources import open_source
+from vbl_bs.files.config import Config, leaves, read_toml
+from vbl_bs.files.loop import estimate_frames
+from vbl_bs.files.paths import find_config
+from vbl_bs.files.sources import Source, open_source
+from vbl_bs.station.driver import Driver
+from vbl_bs.station.in_process import InProcess
+from vbl_bs.station.settings import Settings
 
 VBL_BS = [sys.executable, "-m", "vbl_bs"]
 SEED = 20270102
 SMALL_ROWS = {"common_rows": 2, "cluster_rows": 1, "user_rows": 1}
 LARGE_ROWS = {"common_rows": 56, "cluster_rows": 24, "user_rows": 16}
 HALF_LARGE = {"antennas": 512, "pilots": 104, "common_rows": 28, "cluster_rows": 12}
+NR = {key.partition(".")[2]: value for key, value in leaves(read_toml(find_config("nr")))}
 SIZES = {  # the scenario, and the frames to time
     "small": ({"antennas": 32, "users": 4, "pilots": 12, "clusters": 2, **SMALL_ROWS}, 16),
     "paper": ({}, 8),
     "200-users": ({"users": 200, "clusters": 40}, 2),
     "large": ({"antennas": 1024, "users": 80, "pilots": 208, **LARGE_ROWS}, 1),
     "1000-frames": ({}, 1000),
+    "nr-small": (NR | {"array": "upa:4x2x2", "subbands": 11, "pilots": 3}, 4),
+    "nr": (NR, 4),
+    "nr-large": (NR | {"array": "upa:16x4x2", "subbands": 133}, 4),
 }
 FEATURES = {
     "multipath": {"channel": "multipath"},
@@ -51,13 +60,25 @@ FEATURES = {
     "tracking": {"track": True, "support_frames": 0},
     "1 bit": {"bits": 1},
 }
+WALKING = {"channel": "multipath", "speed_kmh": 3.0, "fresh_pilots": True, "track": True}
+MOTION = {
+    "tracked": WALKING,
+    "predicting": WALKING | {"predict": 1},
+    "designed": WALKING | {"pilot_kind": "designed"},
+}
 BASELINES = ("sbl", "msbl")  # for each user, and for each cluster
-CASES = {name: {"algorithm": name} for name in (*BASELINES, *registry.names())} | FEATURES
+NR_BASELINES = ("lmmse", "omp")
+ALGORITHMS = {name: {"algorithm": name} for name in (*BASELINES, *registry.names())}
+CASES = ALGORITHMS | FEATURES | MOTION
+NR_CASES = ["dvbl-plus", "ls", *NR_BASELINES, "blind", "1 bit", *MOTION]
 # The other cases take many minutes on the big sizes: ask for them with --case.
 USUAL = {
-    "200-users": ["dvbl-plus", "dvbl", *FEATURES],
+    "200-users": ["dvbl-plus", "dvbl", "ls", *NR_BASELINES, *FEATURES, *MOTION],
     "large": ["dvbl-plus", "multipath", "blind", "1 bit"],
     "1000-frames": ["dvbl-plus"],
+    "nr-small": NR_CASES,
+    "nr": NR_CASES,
+    "nr-large": ["dvbl-plus", "ls", *NR_BASELINES, "predicting"],
 }
 
 
@@ -88,9 +109,28 @@ def warm(door: str, keys: dict, count: int) -> float:
     """Seconds a frame through the Python API, after one frame to warm up."""
     source = open_source(Config.load(None, keys))
     first, *frames = source.frames(1 + count, SEED)
-    with vbl_bs.BaseStation() if door == "station" else nullcontext(vbl_bs) as driver:
+    with vbl_bs.BaseStation() if door == "station" else nullcontext(InProcess()) as driver:
         list(driver.stream([first], **source.keywords | {"max_rounds": 3}))
+        if source.designed:
+            return closed_loop(source, driver, count) / count
         return seconds_of(lambda: sum(1 for _ in driver.stream(frames, **source.keywords))) / count
+
+
+def closed_loop(source: Source, driver: Driver, count: int) -> float:
+    """Seconds to design pilots and estimate, without those of simulating the frames between."""
+    pairs = estimate_frames(source, SEED, range(count), driver, Settings.parse(**source.keywords))
+    pilots = []
+    whole = seconds_of(lambda: pilots.extend(frame.Q for frame, _ in pairs))
+    return whole - seconds_of(lambda: [source.frame(SEED, *each) for each in enumerate(pilots)])
+
+
+def keys_of(scenario: dict, case: str) -> dict:
+    keys = scenario | CASES[case]
+    if "channels" in keys:  # a file of rays, in place of a simulated channel
+        keys.pop("channel", None)
+    if "array" in keys:
+        keys["array"] = keys["array"].format(columns=keys.get("antennas", 256) // 8)
+    return keys
 
 
 def through_every_door(keys: dict, count: int) -> list[tuple[float, float]]:
@@ -104,7 +144,8 @@ def through_every_door(keys: dict, count: int) -> list[tuple[float, float]]:
     flags = [f"--set={key}={json.dumps(value)}" for key, value in keys.items()]
     with tempfile.TemporaryDirectory() as folder:
         study = Path(folder, "study.toml")
-        study.write_text(f"trials = {count}\n[grid]\nsnr_db = [20]\n")
+        trials, frames = (1, count) if keys.get("track") else (count, 1)
+        study.write_text(f"trials = {trials}\nframes = {frames}\n[grid]\nsnr_db = [20]\n")
         run = "run", f"--frames={count}", f"--seed={SEED}"
         for command in (run, ("sweep", study, "-o", Path(folder, "sweep"))):
             seconds, peak, _ = watch([*VBL_BS, *command, *flags])
@@ -116,14 +157,13 @@ def doors(sizes: list[str], cases: list[str]) -> None:
     for size in sizes or SIZES:
         scenario, count = SIZES[size]
         print(f"\n{size}, {count} frames: ms a frame (peak MB)\n")
-        print("| case | `estimate` | x `sbl` | x `msbl` | warm station | cold `run` | `sweep` |")
+        names = NR_BASELINES if "channels" in scenario else BASELINES
+        versus = " | ".join(f"x `{name}`" for name in names)
+        print(f"| case | `estimate` | {versus} | warm station | cold `run` | `sweep` |")
         print("|---|---|---|---|---|---|---|")
-        baselines = [1e3 * warm("estimate", scenario | CASES[b], min(count, 8)) for b in BASELINES]
+        baselines = [1e3 * warm("estimate", scenario | CASES[b], min(count, 8)) for b in names]
         for case in cases or USUAL.get(size, CASES):
-            keys = scenario | CASES[case]
-            if "array" in keys:
-                keys["array"] = keys["array"].format(columns=keys.get("antennas", 256) // 8)
-            cells = through_every_door(keys, count)
+            cells = through_every_door(keys_of(scenario, case), count)
             own, *others = (f"{ms:,.1f} ({megabytes:.0f})" for ms, megabytes in cells)
             ratios = [f"{baseline / cells[0][0]:.1f}" for baseline in baselines]
             print("|", " | ".join([case, own, *ratios, *others]), "|", flush=True)
@@ -155,6 +195,20 @@ def compare(name: str, first: Callable[[], object], second: Callable[[], object]
     print(f"| {name} | {a:,.1f} | {b:,.1f} | {ratio:.2f} |", flush=True)
 
 
+def nr_target() -> None:
+    """The first row of the targets: how many times quicker a station is on a 5G-sized frame."""
+    print("\n| first against second | first, ms | second, ms | ratio |\n|---|---|---|---|")
+    source = open_source(Config.load("nr"))
+    frames = list(source.frames(2, SEED))
+
+    def singly(driver: Driver) -> Callable[[], object]:
+        return lambda: [list(driver.stream([frame], **source.keywords)) for frame in frames]
+
+    with vbl_bs.BaseStation(pus=4) as station:
+        label = "`nr`: 2 single frames, one thread in process against four PUs"
+        compare(label, singly(InProcess()), singly(station), 5)
+
+
 def targets() -> None:
     def command(*words: str) -> Callable[[], object]:
         return lambda: subprocess.run(words, check=True, capture_output=True)
@@ -169,7 +223,7 @@ def targets() -> None:
     def streamed(driver: object, some: list, algorithm: str = "dvbl-plus") -> Callable[[], object]:
         return lambda: sum(1 for _ in driver.stream(some, algorithm=algorithm))
 
-    print("\n| first against second | first, ms | second, ms | ratio |\n|---|---|---|---|")
+    nr_target()
     imports = command(sys.executable, "-c", "import numpy, scipy.linalg, scipy.special, zmq")
     cold = command(*VBL_BS, "run", "--frames", "1")
     compare("cold `run --frames 1` against importing the libraries", cold, imports, 9)
@@ -204,7 +258,7 @@ def targets() -> None:
 
 
 @click.command(help=__doc__)
-@click.argument("parts", nargs=-1, type=click.Choice(["targets", "doors", "formats"]))
+@click.argument("parts", nargs=-1, type=click.Choice(["targets", "nr-target", "doors", "formats"]))
 @click.option("--size", "sizes", multiple=True, type=click.Choice(list(SIZES)))
 @click.option("--case", "cases", multiple=True, type=click.Choice(list(CASES)))
 @click.option("--warm", "job", hidden=True)
@@ -214,7 +268,7 @@ def main(parts: list[str], sizes: list[str], cases: list[str], job: str | None) 
         return
     every = {"targets": targets, "doors": lambda: doors(sizes, cases), "formats": formats}
     for part in parts or every:
-        every[part]()
+        every.get(part, nr_target)()
 
 
 if __name__ == "__main__":
