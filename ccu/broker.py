@@ -36,7 +36,9 @@ class Setup:
     pus: int = 1  # to wait for before the first job, so that it is spread over all
     patience: float = 10.0  # seconds for a sign of progress, and for a PU if none is left
     queue: int = 32  # jobs held, running or waiting
-    on_stuck: Callable[[int], None] | None = None  # called with the process id of a stuck PU
+    # A local station can look into a PU and end it, given its process id.
+    in_library: Callable[[int], bool] = lambda _: False  # in a call that is sure to return
+    on_stuck: Callable[[int], None] = lambda _: None
 
 
 class Broker:
@@ -84,8 +86,10 @@ class Broker:
         match role, message:
             case "pu", m.Report() | m.Replayed() | m.Finish() | m.Raised() as about_seat:
                 self._hear(peer, about_seat)
-            case "pu", m.Alive():
-                if member := self.members.get(peer):
+            case "pu", m.Alive(stalled):
+                if (member := self.members.get(peer)) and stalled:
+                    member.stalled = now
+                elif member:
                     member.heard = now
                 return
             case "pu", m.Join() as join:
@@ -103,12 +107,16 @@ class Broker:
         self._now = now
         self.outbox += [(run.client, m.Working(run.ticket, len(run.log))) for run in self.runs]
         self.outbox += self._journal.take()
+        limit = self.setup.patience + 2 * m.PULSE
         for member in list(self.members.values()):
-            if now - member.heard > self.setup.patience + 2 * m.PULSE and self._owed(member):
+            if now - member.heard <= limit or not self._owed(member):
+                continue
+            if now - member.stalled > limit / 2 and self.setup.in_library(member.pid):
+                member.heard = now  # one long call has kept it from sending any pulse
+            else:
                 what = f"made no progress within the patience of {self.setup.patience:g} s"
                 self._expel(member, "pu-stuck", what)
-                if self.setup.on_stuck:
-                    self.setup.on_stuck(member.pid)
+                self.setup.on_stuck(member.pid)
         self._settle()
 
     def drop(self, why: str) -> None:

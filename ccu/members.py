@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 
 from vbl_bs.wire.cache import Cache
 from vbl_bs.wire.messages import Join
@@ -17,6 +18,7 @@ class Member:
     algorithms: frozenset[str]
     joined: float
     heard: float  # when it last spoke, or was last given work while idle
+    stalled: float = -inf  # when it last said that it made no progress
     cache: Cache = field(default_factory=Cache)
 
 

@@ -58,7 +58,7 @@ def _work(connection: Connection, up: Socket, worker: Worker) -> None:
     def publish(message: m.Message) -> None:
         sockets.send(up, connection.id, encode(message))
 
-    with closing(Pulse(lambda: publish(m.Alive()))) as pulse:
+    with closing(Pulse(publish)) as pulse:
         while not isinstance(message := connection.receive(m.PULSE), m.Fence):
             if not isinstance(message, m.Message):  # on a slow link, one may be on its way for long
                 publish(m.Alive())

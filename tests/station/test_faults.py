@@ -143,13 +143,19 @@ def test_a_plug_ins_round_may_take_far_longer_than_the_patience(start):
     assert found.events == []
 
 
+@pytest.mark.parametrize("way", ["error", "iterates", "scipy"])
+def test_so_may_one_converging_loop_or_one_call_to_scipy(start, way):
+    found = start(pus=1, patience=0.3).estimate(*inputs(FRAME), algorithm="one-long-job", way=way)
+    assert found.events == []
+
+
 def test_a_built_in_round_may_take_far_longer_than_the_patience(start):
     frame = vbl_bs.Scenario(antennas=1024, pilots=512, users=160).frame()
     found = start(pus=1, patience=0.2).estimate(*inputs(frame), algorithm="sbl", max_rounds=1)
     assert found.events == []
 
 
-@pytest.mark.parametrize("ailment", ["spin", "loop", "sleep", "raise"])
+@pytest.mark.parametrize("ailment", ["spin", "loop", "diverge", "sleep", "raise"])
 def test_a_stuck_or_raising_pu_costs_nothing(start, ailment):
     station, kind = start(patience=1), "pu-error" if ailment == "raise" else "pu-stuck"
     victim = station.pu_pids[2]

@@ -6,6 +6,9 @@ import signal
 import time
 from contextlib import suppress
 
+import numpy as np
+import scipy.linalg
+
 import vbl_bs
 from vbl_bs.estimators.dvbl import Dvbl
 from vbl_bs.estimators.registry import DEFAULT, lookup
@@ -56,6 +59,10 @@ class Fragile(Dvbl):
                 time.sleep(1e6)
             while self.options.ailment == "loop":
                 super().step()
+            turns, error = 0, 1.0
+            while self.options.ailment == "diverge" and error > 1e-6:
+                turns, error = turns + 1, 1 + turns % 3
+                scipy.linalg.eigh(np.eye(200))
             raise ArithmeticError("on cue")
         return super().step()
 
@@ -70,3 +77,19 @@ class Laborious(Dvbl):
             while time.monotonic() < end:
                 pass
         return super().step()
+
+
+@vbl_bs.register("one-long-job")
+def one_long_job(R, Q, noise_var, way="error"):
+    """It takes 1.5 s or more, in one ``while`` loop that does end or in one call to SciPy."""
+    start, left, x, old = time.monotonic(), 1.0, np.ones(9), np.zeros(9)
+    if way == "error":
+        limits = Dvbl.Options(tolerance=1e-6)
+        while left > limits.tolerance:
+            left = np.exp(-9 * (time.monotonic() - start))
+    elif way == "iterates":
+        while np.linalg.norm(x - old) > 1e-6:
+            x = np.full(9, np.exp(-9 * (time.monotonic() - start)))
+    else:
+        scipy.linalg.eigh(np.random.default_rng(0).normal(size=(2000, 2000)))
+    return R @ Q.conj().T

@@ -175,7 +175,9 @@ class Replayed(Message):
 
 
 class Alive(Message):
-    """PU to CCU, published: it is making progress on a long round, or waiting for a message."""
+    """PU to CCU, published: it is in a long round, or waiting for a message."""
+
+    stalled: bool = False  # whether that round has made no progress since the last pulse
 
 
 class Finish(Message):
