@@ -8,16 +8,7 @@ from dataclasses import dataclass
 
 from ccu.members import Member
 from vbl_bs.rounds.ledger import Ledger, Round
-from vbl_bs.wire.messages import (
-    Assign,
-    Event,
-    Finish,
-    Report,
-    Result,
-    Status,
-    Submit,
-    Usage,
-)
+from vbl_bs.wire.messages import Assign, Event, Finish, Report, Result, Status, Submit, Usage
 
 # A cluster that has cost this many PUs is taken for the cause. An exception counts three times,
 # as it will repeat.
@@ -180,14 +171,12 @@ class Run:
 
     def _view(self, closed: Round, seat: Seat) -> Round:
         """What a seat is sent of a round: the messages of its neighbours alone."""
-        if self.job.graph is not None or self.job.link_loss:
-            heard = self.job.hears(closed.number)[seat.clusters].max(axis=0)
-            heard[seat.clusters] = True
-            wanted = zip(closed.messages, heard.tolist() * self.job.frames, strict=True)
-            closed = Round(
-                closed.number, [m if hears else None for m, hears in wanted], closed.stops
-            )
-        return closed
+        if self.job.graph is None and not self.job.link_loss:
+            return closed
+        heard = self.job.hears(closed.number)[seat.clusters].max(axis=0)
+        heard[seat.clusters] = True
+        wanted = zip(closed.messages, heard.tolist() * self.job.frames, strict=True)
+        return Round(closed.number, [m if hears else None for m, hears in wanted], closed.stops)
 
     def verdict(self) -> Result | None:
         """The job's result, once there is one."""

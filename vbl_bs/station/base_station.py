@@ -58,7 +58,7 @@ class BaseStation(Driver):
         patience: float = 10.0,
     ) -> None:
         checked = validated({"pus": pus, "patience": patience}, _Arguments, "argument")
-        self._patience, self._replace = checked.patience, replace
+        self._patience = checked.patience
         # Idle clients, by process: sockets can be shared with neither a thread nor a fork.
         self._clients: defaultdict[int, list[Client]] = defaultdict(list)
         self._started = self._closed = False
@@ -66,11 +66,12 @@ class BaseStation(Driver):
         if connect is None:
             limits.check_count("PUs", checked.pus)
             self._launcher = Launcher(checked.pus, self._patience, replace, registry.plugins)
-            self._address = Address(self._launcher.host, self._launcher.port)
-            self._keys, self._pus = self._launcher.keys, checked.pus
+            self._address, self._keys = self._launcher.address, self._launcher.keys
         else:
             self._address = Address.parse(connect)
-            self._keys, self._pus = key_files.load(Path(keys or "keys"), "client"), 0
+            self._keys = key_files.load(Path(keys or "keys"), "client")
+        self._pus = checked.pus if self._launcher else 0  # that were started here
+        self._expected = self._pus if replace else 0  # that are worth waiting for after a failure
 
     @property
     def ccu_pid(self) -> int:
@@ -79,7 +80,7 @@ class BaseStation(Driver):
     @property
     def pu_pids(self) -> list[int]:
         """In the order of the PUs' numbers. It waits briefly for any that is being replaced."""
-        pids = self._members(self._pus if self._replace else 0).pu_pids
+        pids = self._members(self._expected).pu_pids
         return [pids[number] for number in sorted(pids, key=int)]
 
     def close(self) -> None:
@@ -103,8 +104,7 @@ class BaseStation(Driver):
             if self._launcher and fault.pu >= self._pus:
                 raise InputError(f"a fault names PU {fault.pu}: use 0 to {self._pus - 1}")
         with self._client() as client:
-            pus = self._pus if self._replace else 0
-            yield from Pipeline(client, settings, pus, progress).run(requests)
+            yield from Pipeline(client, settings, self._expected, progress).run(requests)
 
     def _members(self, pus: int) -> Welcome:
         with self._client() as client:

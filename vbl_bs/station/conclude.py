@@ -1,6 +1,7 @@
 """From the clusters' outcomes to the frame's estimate, in the user's own units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from msgspec.structs import asdict
@@ -21,13 +22,26 @@ _BLOCK = 1 << 20  # entries of X that are turned into H at a time, which takes s
 
 
 def conclude(
-    request: Request,
-    outcomes: Sequence[Values],
-    tally: Tally,
+    batch: list[Request],
+    outcomes: Iterable[Values],
+    tallies: Sequence[Tally],
     events: Sequence[Event] = (),
     usage: Sequence[Usage] = (),
-) -> Estimate:
-    """``outcomes`` has the fields of each cluster's Outcome, or none if the cluster was lost."""
+) -> Iterator[Estimate]:
+    """A job's estimates. The first carries the ``events`` and ``usage`` of the whole job.
+
+    ``outcomes`` has an Outcome's fields for each cluster of each frame, or none if it was lost.
+    """
+    remaining = iter(outcomes)
+    for request, tally in zip(batch, tallies, strict=True):
+        estimate = _estimate(request, list(islice(remaining, len(request.job.clusters))), tally)
+        if request is batch[0]:
+            estimate.events += [event.of(request.index) for event in events]
+            estimate.pus = total_usage(usage)
+        yield estimate
+
+
+def _estimate(request: Request, outcomes: list[Values], tally: Tally) -> Estimate:
     job, sensing, settings = request.job, request.pilots.sensing, request.settings
     estimated = np.zeros(len(request.Y), bool)
     for users, fields in zip(job.clusters, outcomes, strict=True):
@@ -52,19 +66,19 @@ def conclude(
         return None if of_X is None else np.where(estimated, of_X * per_entry, np.nan)
 
     learned = None if outcome.noise is None else outcome.noise * power
-    said = remarks(request, notes, learned, estimated)
+    noise_var = request.noise_var if job.noise_known or learned is None else learned
+    said = remarks(request, notes, noise_var, learned, estimated)
     estimate = Estimate(
         H_hat=channel(outcome.X),
         error_var=variance(outcome.error_var),
-        noise_var=request.noise_var if job.noise_known or learned is None else learned,
+        noise_var=noise_var,
         groups=request.groups,
         estimated=estimated,
         support=outcome.support,
         algorithm=job.algorithm,
         bits=job.bits,
         **asdict(tally),
-        events=[event.of(request.index) for event in (*said, *events)],
-        pus=total_usage(usage),
+        events=[event.of(request.index) for event in said],
         trace={k: np.stack([t[k] for t in traces], axis=1) for k in (traces[0] if traces else ())},
         memory=request.memory and _remember(request, request.memory, outcome, estimated),
     )

@@ -41,9 +41,7 @@ class InProcess(Driver):
                 raise batch
             with one_blas_thread():
                 outcomes, tallies = solve(*job_of(batch), partial(progress, batch[0].index))
-            clusters = len(batch[0].job.clusters)
-            for frame, (request, tally) in enumerate(zip(batch, tallies, strict=True)):
-                yield conclude(request, outcomes[frame * clusters : (frame + 1) * clusters], tally)
+            yield from conclude(batch, outcomes, tallies)
 
 
 _driver = InProcess()

@@ -13,6 +13,7 @@ import msgspec
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.wire.keys import Keys, generate
+from vbl_bs.wire.sockets import Address
 
 _ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
 
@@ -24,8 +25,7 @@ class Plan(msgspec.Struct):
     pus: int
     patience: float
     replace: bool
-    host: str
-    port: int
+    address: Address
     listener: int
     ccu_keys: Keys
     pu_keys: Keys
@@ -48,10 +48,10 @@ class Launcher:
         # The port listens before the CCU exists, and outlives each CCU: nobody has to retry.
         with socket.create_server(("127.0.0.1", 0), backlog=1024) as listener:
             listener.setblocking(False)
-            self.host, self.port = listener.getsockname()
+            self.address = Address(*listener.getsockname())
             self._process = _spawn(listener.fileno())
             self.stop = weakref.finalize(self, _stop, self._process, self._owner)
-            where = self.host, self.port, listener.fileno()
+            where = self.address, listener.fileno()
         path = [str(Path(entry).resolve()) for entry in sys.path]
         plan = Plan(
             os.getpid(), pus, patience, replace, *where, keys["ccu"], keys["pu"], plugins, path

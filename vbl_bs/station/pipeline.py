@@ -91,7 +91,8 @@ class Pipeline:
                 result = failures.after(result, wait(self._submit(batch, spent)))
         if result.status == "done":
             result.events += list(failures.missed(self._faults(first), result))
-            yield from _estimates(batch, result)
+            outcomes = (per_user.decode(each) if each else {} for each in result.outcomes)
+            yield from conclude(batch, outcomes, result.tallies, result.events, result.usage)
         elif result.status == "refused":
             raise InputError(result.detail)
         elif result.status in ("no-pus", "busy"):
@@ -105,14 +106,4 @@ class Pipeline:
         else:
             failure = m.Event("frame-failed", result.detail or "the frame keeps losing its PUs")
             nothing: list[per_user.Values] = [{} for _ in first.job.clusters]
-            yield conclude(first, nothing, Tally(), [*result.events, failure], result.usage)
-
-
-def _estimates(batch: list[Request], result: m.Result) -> Iterator[Estimate]:
-    """The first frame carries what belongs to the whole job."""
-    clusters = len(batch[0].job.clusters)
-    for frame, (request, tally) in enumerate(zip(batch, result.tallies, strict=True)):
-        packed = result.outcomes[frame * clusters : (frame + 1) * clusters]
-        outcomes = [per_user.decode(each) if each else {} for each in packed]
-        events, usage = ([], []) if frame else (result.events, result.usage)
-        yield conclude(request, outcomes, tally, events, usage)
+            yield from conclude(batch, nothing, [Tally()], [*result.events, failure], result.usage)

@@ -13,7 +13,9 @@ from vbl_bs.wire.messages import Event
 _FAR_BELOW = 16  # a learned noise also takes in what the model misses, so it may well be larger
 
 
-def remarks(request: Request, notes: Values, learned: Array | None, users: Array) -> list[Event]:
+def remarks(
+    request: Request, notes: Values, noise_var: Array, learned: Array | None, users: Array
+) -> list[Event]:
     """The algorithm's ``notes`` and the station's own, on the estimated ``users`` (K,) bool."""
     job = request.job
     said = [
@@ -29,13 +31,9 @@ def remarks(request: Request, notes: Values, learned: Array | None, users: Array
         )
         warnings.warn(detail, stacklevel=1)
         said.append(Event("noise-mismatch", detail))
-    noise_var = request.noise_var if job.noise_known or learned is None else learned
-    if (
-        job.bits
-        and job.clips
-        and (4 * rounding_error(request.Y, job.bits) > noise_var)[users].any()
-    ):
-        detail = f"the rounding of bits={job.bits} limits the accuracy: bits=auto avoids that"
+    bits = job.bits if job.clips else None  # those that the user chose
+    if bits and (4 * rounding_error(request.Y, bits) > noise_var)[users].any():
+        detail = f"the rounding of bits={bits} limits the accuracy: bits=auto avoids that"
         said.append(Event("bits-limit", detail))  # it adds 1 dB or more to a user's noise
     return said
 

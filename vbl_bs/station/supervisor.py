@@ -25,7 +25,6 @@ from pu.service import serve
 from vbl_bs.estimators import registry
 from vbl_bs.station.launcher import Plan
 from vbl_bs.station.stacks import Stacks
-from vbl_bs.wire.sockets import Address
 
 RESTART_INTERVAL = 0.05  # seconds: a process that dies at once must not spin the machine
 FROZEN = 1.5  # seconds between looks for frozen processes
@@ -95,7 +94,7 @@ def _child(role: Callable[[], object], supervisor: int) -> None:
 
 def _ccu(plan: Plan, stacks: Stacks) -> None:
     setup = Setup(plan.pus, plan.patience, in_library=stacks.in_library, on_stuck=_kill_sibling)
-    Server(Address(plan.host, 0), plan.ccu_keys, setup, plan.listener).serve()
+    Server(plan.address._replace(port=0), plan.ccu_keys, setup, plan.listener).serve()
 
 
 def _kill_sibling(pid: int) -> None:
@@ -108,7 +107,7 @@ def _kill_sibling(pid: int) -> None:
 def _pu(plan: Plan, stacks: Stacks, number: int) -> None:
     stacks.offer()
     os.close(plan.listener)
-    serve(Address(plan.host, plan.port), plan.pu_keys, number, allow_faults=True)
+    serve(plan.address, plan.pu_keys, number, allow_faults=True)
 
 
 if __name__ == "__main__":

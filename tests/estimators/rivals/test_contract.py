@@ -80,7 +80,7 @@ class Split(InProcess):
             for host in hosts:
                 host.absorb(closed)
         outcomes = self.by_cluster(hosts, [host.outcomes for host in hosts], {})
-        yield conclude(request, outcomes, ledger.tallies[0])
+        yield from conclude([request], outcomes, ledger.tallies)
 
     def by_cluster(self, hosts, lists, missing):
         clusters = [cluster for host in hosts for cluster in host.clusters]
