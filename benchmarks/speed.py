@@ -165,7 +165,7 @@ def doors(sizes: list[str], cases: list[str]) -> None:
         for case in cases or USUAL.get(size, CASES):
             cells = through_every_door(keys_of(scenario, case), count)
             own, *others = (f"{ms:,.1f} ({megabytes:.0f})" for ms, megabytes in cells)
-            ratios = [f"{baseline / cells[0][0]:.1f}" for baseline in baselines]
+            ratios = [f"{baseline / cells[0][0]:.2f}" for baseline in baselines]
             print("|", " | ".join([case, own, *ratios, *others]), "|", flush=True)
 
 
