@@ -75,8 +75,8 @@ def test_bare_and_dotted_keys_find_their_tables():
 
 
 def test_a_config_that_went_to_a_worker_sets_nothing_more():
-    config = Config.parse({"pus": 0})
-    assert to_builtins(pickle.loads(pickle.dumps(config))) == {"station": {"pus": 0}}
+    config = pickle.loads(pickle.dumps(Config.parse({"pus": 0})))
+    assert (to_builtins(config.files), to_builtins(config.station)) == ({}, {"pus": 0})
 
 
 def test_the_papers_config_is_the_default_scenario_and_a_local_file_comes_first(
