@@ -1,57 +1,65 @@
-"""Textbook estimators to compare with, in NumPy and double precision."""
+"""Textbook estimators to compare with, in NumPy and double precision.
+
+Subbands and a user's antennas are columns that share their row variances. P counts the sets of
+pilots: one, or one for each subband.
+"""
 
 import numpy as np
 from scipy.linalg.lapack import zpotrf, ztrtri
 
+from benchmarks.channels import to_antennas
+
 
 def whitened_model(frame):
-    """Phi (T, N) and Y (K, T, columns) of Y = Phi X + noise of variance 1, with T <= N."""
-    Phi = np.fft.ifft(frame.Q, axis=0, norm="ortho").conj().T
-    R = frame.R.reshape(len(frame.R), -1, len(Phi))
-    Y = R.conj().mT / np.sqrt(frame.noise_var)[:, None, None]
-    if len(Phi) > Phi.shape[1]:
+    """Phi (P, T, N) and Y (K, P, T, columns) of Y = Phi X + noise of variance 1, with T <= N."""
+    Phi = to_antennas(np.array(frame.Q.mT, ndmin=3), frame.grid).conj()
+    R = frame.R.reshape(len(frame.R), len(Phi), -1, Phi.shape[1])
+    Y = R.conj().mT / np.sqrt(frame.noise_var)[:, None, None, None]
+    if Phi.shape[1] > Phi.shape[2]:
         span, Phi = np.linalg.qr(Phi)
-        Y = span.conj().T @ Y
+        Y = span.conj().mT @ Y
     return Phi, Y
 
 
 def channels(frame, X):
-    """Undo `whitened_model` for X (K, N, columns)."""
-    H = np.fft.ifft(X.conj().mT, norm="ortho") * np.sqrt(frame.noise_var)[:, None, None]
+    """Undo `whitened_model` for X (K, P, N, columns)."""
+    H = to_antennas(X.conj().mT, frame.grid) * np.sqrt(frame.noise_var)[:, None, None, None]
     return H.reshape(frame.H.shape)
 
 
 def lmmse(Phi, Y, variances):
-    C = np.eye(len(Phi)) + (Phi * variances) @ Phi.conj().T
-    return variances[:, None] * (Phi.conj().T @ np.linalg.solve(C, Y))
+    C = np.eye(Phi.shape[1]) + (Phi * variances) @ Phi.conj().mT
+    return variances[:, None] * (Phi.conj().mT @ np.linalg.solve(C, Y))
 
 
 def by_pilots(Phi, Y, variances):
-    """The mean of X, and how far Y determines each of its rows, from a T x T system."""
-    W = np.linalg.solve(np.eye(len(Phi)) + (Phi * variances) @ Phi.conj().T, Phi)
-    return variances[:, None] * (W.conj().T @ Y), variances * np.vecdot(W, Phi, axis=0).real
+    """The mean of X, and how far Y determines each of its rows, from T x T systems."""
+    W = np.linalg.solve(np.eye(Phi.shape[1]) + (Phi * variances) @ Phi.conj().mT, Phi)
+    determined = variances * np.vecdot(W, Phi, axis=1).real.mean(axis=0)
+    return variances[:, None] * (W.conj().mT @ Y), np.maximum(determined, 1e-15)
 
 
 def by_rows(gram, matched, variances):
-    """The same from Phi^H Phi and Phi^H Y, which is cheaper once few rows are left."""
+    """The same from one Phi^H Phi and Phi^H Y, which is cheaper once few rows are left."""
     deviation = np.sqrt(variances)[:, None]
     factor, _ = zpotrf(np.eye(len(gram)) + gram * (deviation * deviation.T), lower=1)
     W, _ = ztrtri(factor, lower=1)
     mean = deviation * ((W @ (deviation * matched)).conj().T @ W).conj().T
-    return mean, np.maximum(1 - np.vecdot(W, W, axis=0).real, 1e-15)
+    return mean[None], np.maximum(1 - np.vecdot(W, W, axis=0).real, 1e-15)
 
 
 def sbl(Phi, Y):
     """Multi-column sparse Bayesian learning with MacKay's update and pruning."""
-    variances = np.full(Phi.shape[1], np.mean(abs(Y) ** 2))
-    gram, matched = Phi.conj().T @ Phi, Phi.conj().T @ Y
+    sets, pilots, rows = Phi.shape
+    variances = np.full(rows, np.mean(abs(Y) ** 2))
+    gram, matched = Phi[0].conj().T @ Phi[0], Phi[0].conj().T @ Y[0]
     for _ in range(500):
         old = variances[live := np.flatnonzero(variances)]
-        if len(live) > 2 * len(Phi):
-            mean, determined = by_pilots(Phi[:, live], Y, old)
+        if sets > 1 or len(live) > 2 * pilots:
+            mean, determined = by_pilots(Phi[..., live], Y, old)
         else:
             mean, determined = by_rows(gram[live][:, live], matched[live], old)
-        new = np.mean(abs(mean) ** 2, 1) / determined
+        new = np.mean(abs(mean) ** 2, (0, 2)) / determined
         variances[live] = np.where(new > 1e-4 * new.max(), new, 0)
         if abs(new - old).sum() < 1e-3 * old.sum() or new.max() < 1e-12:
             break
@@ -65,26 +73,27 @@ def per_user_sbl(frame):
 
 def per_cluster_sbl(frame):
     Phi, Y = whitened_model(frame)
-    X = np.empty((len(Y), Phi.shape[1], Y.shape[2]), complex)
+    X = np.empty((len(Y), len(Phi), Phi.shape[2], Y.shape[3]), complex)
     for label in np.unique(frame.groups):
         users = frame.groups == label
-        X[users] = np.split(sbl(Phi, np.hstack(Y[users])), users.sum(), axis=1)
+        X[users] = np.split(sbl(Phi, np.concatenate(Y[users], axis=2)), users.sum(), axis=2)
     return channels(frame, X)
+
+
+def with_variances(frame, variances):
+    """LMMSE with the row variances (K, N)."""
+    Phi, Y = whitened_model(frame)
+    whitened = variances / frame.noise_var[:, None]
+    return channels(frame, np.stack([lmmse(Phi, y, v) for y, v in zip(Y, whitened, strict=True)]))
 
 
 def flat_lmmse(frame):
     """LMMSE with one variance for all rows, from each user's received power."""
-    Phi, Y = whitened_model(frame)
-    received = np.mean(abs(frame.R.reshape(len(Y), -1)) ** 2, 1) / frame.noise_var
-    power = np.maximum(received - 1, 0) / np.mean(np.sum(abs(frame.Q) ** 2, 0))
-    flat = np.ones(Phi.shape[1])
-    return channels(
-        frame, np.stack([lmmse(Phi, y, p * flat) for y, p in zip(Y, power, strict=True)])
-    )
+    received = np.mean(abs(frame.R.reshape(len(frame.R), -1)) ** 2, 1)
+    power = np.maximum(received - frame.noise_var, 0) / np.mean(np.sum(abs(frame.Q) ** 2, -2))
+    return with_variances(frame, np.outer(power, np.ones(frame.H.shape[-1])))
 
 
 def genie(frame):
     """LMMSE told the true row variances: the bound."""
-    Phi, Y = whitened_model(frame)
-    variances = frame.variances / frame.noise_var[:, None]
-    return channels(frame, np.stack([lmmse(Phi, y, v) for y, v in zip(Y, variances, strict=True)]))
+    return with_variances(frame, frame.variances)

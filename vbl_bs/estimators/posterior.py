@@ -68,17 +68,31 @@ def marginal(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
     return Marginal(s, q, log_det)
 
 
-def inverse(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array, Array]:
-    """s (B, P, N), C^-1 (B, P, T, T) and ln det C (B, P), all in g's precision."""
-    s = np.empty((len(g), sensing.Phi.shape[1], sensing.rows), g.dtype)
-    whole = np.empty((*s.shape[:2], sensing.pilots, sensing.pilots), _matrix_type(sensing, g))
-    diagonal, square = np.empty(whole.shape[:3], g.dtype), get_lapack_funcs("lauum", [whole])
-    for place, W in _inverse_factors(sensing, g, _conditioning(sensing, g, noise)[1], s):
-        diagonal[place] = W.diagonal().real
-        lower, _ = square(W, lower=1, overwrite_c=1)
-        lower.T.reshape(-1)[:: sensing.pilots + 1] /= 2
-        np.add(lower, hermitian(lower), out=whole[place])
-    return s, whole, -2 * np.log(diagonal).sum(axis=-1)
+def covariances(sensing: Sensing, g: Array) -> Iterator[Array]:
+    """The upper half of Phi diag(g) Phi^H for each of g (B, N), in its precision, by columns."""
+    dtype, T = _matrix_type(sensing, g), sensing.pilots
+    if sensing.rows * T * T > 2 * _TABLE_ENTRIES or len(g) < _TABLE_USERS:
+        columns = sensing.derived(_transposed, dtype)[0, 0]
+        square = get_blas_funcs("herk" if dtype.kind == "c" else "syrk", [columns])
+        for deviation in np.sqrt(g[..., None]):
+            yield square(1, (as_real(columns) * deviation).view(dtype).T)
+        return
+    table, places = sensing.derived(_triangles, dtype)
+    yield from (own.take(places).T for own in (g @ table).view(dtype))
+
+
+def _triangles(sensing: Sensing, dtype: np.dtype) -> tuple[Array, Array]:
+    """The upper half of each phi_n phi_n^H as a real table (N, entries), and its places (T, T)."""
+    Phi, T = sensing.Phi[0, 0].astype(dtype), sensing.pilots
+    columns, starts = np.ascontiguousarray(Phi.T), np.arange(T + 1).cumsum()
+    table = np.empty((sensing.rows, starts[-1]), dtype)
+    for column, conjugate in enumerate(Phi.conj()):
+        np.multiply(
+            columns[:, : column + 1],
+            conjugate[:, None],
+            table[:, starts[column] : starts[column + 1]],
+        )
+    return as_real(table), starts[:-1, None] + np.tril(np.arange(T))
 
 
 def _conditioning(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:
@@ -98,10 +112,21 @@ def _solve(sensing: Sensing, g: Array, noise: Array, Y: Array) -> Marginal:
     split = Y.dtype.kind == "c" and dtype.kind != "c"  # real pilots solve each part alone
     Z = (np.concatenate([Y.real, Y.imag], axis=2) if split else Y).astype(dtype, order="C")
     tabled = U == 1 and len(g) >= _TABLE_USERS and P * N * T * T <= _TABLE_ENTRIES
-    method = _by_table if tabled and T > FEW_PILOTS else _by_factors
+    method = _all_at_once if T <= FEW_PILOTS else _by_table if tabled else _by_factors
     s, log_det = method(sensing, g, noise, Z.reshape(len(g), P, -1, T))
     q = sensing.adjoint(Z)
     return Marginal(s, q[:, :, : Y.shape[2]] + 1j * q[:, :, Y.shape[2] :] if split else q, log_det)
+
+
+def _all_at_once(sensing: Sensing, g: Array, noise: Array, Z: Array) -> tuple[Array, Array]:
+    """As ``_by_factors``, for matrices so small that a call costs more than its arithmetic."""
+    Phi = sensing.derived(_transposed, Z.dtype).mT
+    C = (Phi * g[:, None, None]) @ hermitian(Phi)
+    np.einsum("...ii->...i", C)[:] += noise[:, None, None]
+    lower = np.linalg.cholesky(C)
+    W = np.linalg.inv(lower)
+    Z[:] = Z @ W.mT @ W.conj()
+    return abs2(W @ Phi).sum(axis=2), 2 * np.log(np.einsum("...ii->...i", lower).real).sum(axis=-1)
 
 
 def _by_factors(sensing: Sensing, g: Array, noise: Array, Z: Array) -> tuple[Array, Array]:

@@ -20,7 +20,7 @@ DEFAULT = "dvbl-plus"
 ENTRY_POINTS = "vbl_bs.algorithms"
 
 _BUILT_IN = {
-    "dvbl-plus": "dvbl_plus:DvblPlus",
+    "dvbl-plus": "dvbl_plus.node:DvblPlus",
     "dvbl": "dvbl:Dvbl",
     "cvbl": "cvbl:Cvbl",
     "ls": "rivals.linear:Ls",

@@ -1,121 +1,143 @@
-"""The prior of channels off the grid: each variance is a product of factors.
+"""M1 of the field: the spectrum as a product of factors, each at its own scale.
 
-A factor belongs to a cluster, a user or a column, and is either smooth over the angles or free at
-each one. Its coefficients have an inverse-gamma prior, whose centre and stiffness each cluster
-learns. So the data choose between one flat variance, a cluster's spectrum and a user's paths.
-
-Arrays are (B clusters, users, columns, polarisations, D angles).
+A factor belongs to a cluster, a user or one of its antennas. Its coefficients have an inverse-gamma
+prior, whose centre and stiffness are learned, so a factor that explains nothing stays flat. Arrays
+are (B, owners, V, G, columns, rows), and the owners of each of the B share that prior.
 """
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from vbl_bs.estimators.dvbl_plus.angles import bumps
-from vbl_bs.estimators.dvbl_plus.batch import Batch
+from vbl_bs.estimators.dvbl_plus.lattice import Lattice, along
+from vbl_bs.estimators.problem import NOISE_FLOOR
 from vbl_bs.signal.algebra import Array
 
-_SOFTEST = 0.03
-_PRIOR_COUNT = 1.5  # coefficients that the starting stiffness is worth
-_LARGEST = 1e5  # of a coefficient
-_NEW_POWER = 0.1  # the share of a user's power that its past is not asked to explain
+_POINTS, _ALL = (2, 3, 4, 5), (1, 2, 3, 4, 5)
+_KNOTS = {"~": 3.0, "=": 0.75}  # times the root of a side's bins: long sides have wider lumps
+_BUMP = 1.4  # a bump's width, in knots
+_SOFTEST = 0.03  # a stiffness, so that a coefficient without evidence stays near its centre
+_RANGE = 1e6  # of a coefficient either way, which single precision holds through a product
 
 
-class Factor(Batch):
-    """A function of the angle for each owner: a positive mix of the rows of ``basis``.
+class Sums(NamedTuple):
+    """What a pass found at each point. At the optimum, explained equals determined."""
 
-    ``basis`` holds a matrix (1 or owners, knots, D), or one for each side of a panel, or none to
-    leave every angle free. ``stiffness``, the shape of the coefficients' prior, is only a start.
+    explained: Array  # |x|^2 / g, summed over an owner's columns
+    determined: Array  # g a^H C^-1 a likewise: the degrees of freedom
+    curvature: Array  # Fisher's information on ln g, if the whole bin moves with the point
+    information: Array  # and if the point moves alone
+
+
+class Factor:
+    """A positive function of the points, with a letter of its ``kind`` for each side.
+
+    "-" is flat, "=" a mix of wide bumps, "~" of narrow ones, and "*" free at each point.
+    ``stiffness``, the shape of the prior, is only a start.
     """
 
-    def __init__(self, basis: list[Array], stiffness: float) -> None:
-        self.basis, self.start = basis, stiffness
-        self._back = [np.ascontiguousarray(side.mT) for side in basis]
-        self._squares = [side**2 for side in self._back]
-        self.stiffness = np.full((1, 1, 1, 1, 1), stiffness, np.float32)
-        self.coefficients = self.value = np.ones_like(self.stiffness)
+    def __init__(self, lattice: Lattice, kind: str, stiffness: float) -> None:
+        bumps = [_bumps(*side) for side in zip(kind, lattice.shape, lattice.bins, strict=True)]
+        self.knots = tuple(
+            n if b is None else len(b) for n, b in zip(lattice.shape, bumps, strict=True)
+        )
+        self._totals = [None if b is None or len(b) > 1 else b.T for b in bumps]
+        self._bumps = [None if b is None or len(b) == 1 else b for b in bumps]
+        self._back = [b if b is None else np.ascontiguousarray(b.T) for b in self._bumps]
+        self._smooth = any(b is not None for b in self._bumps)
+        self._c = self._value = self._centre = np.ones((1,) * 6, np.float32)
+        self._start, self._stiffness = stiffness, stiffness * self._c
 
-    def update(self, sums: Array) -> Array:
-        """MacKay's update, from the owners' sums of |mu|^2 / g and of g s. Returns new over old."""
-        old, c = self.value, self.coefficients
-        if self.basis:
-            sums = c * _times(sums / old, self._back)
-        explained, determined = sums
-        c = (self.stiffness * self._centre() + c * explained) / (self.stiffness + determined)
-        self.coefficients = c = np.minimum(c, _LARGEST)
-        self.value = _times(c, self.basis) if self.basis else c
-        change: Array = self.value / old
-        return change
+    def update(self, sums: Sums, room: float, stride: Array) -> tuple[Array, Array]:
+        """A step of Fisher scoring. Returns the factor's change, and that of the samples' variance.
 
-    def review(self, information: Array) -> Array:
-        """Learn the stiffness. Returns (2, B): the cost in log-evidence, by Laplace's method, and
-        the number of coefficients that the samples determine.
+        ``room`` is the most degrees of freedom that an owner's pilots can determine.
         """
-        c, stiffness = self.coefficients, self.stiffness
-        if self.basis:
-            information = c**2 * _times(information / self.value**2, self._squares)
-        ratio = information / stiffness
-        terms = np.stack([np.log(c / self._centre()), ratio / (1 + ratio), np.log1p(ratio)])
-        deviance, known, narrowing = terms.sum(axis=(2, 3, 4, 5), keepdims=True)
-        learned = (known + _PRIOR_COUNT) / (2 * deviance + _PRIOR_COUNT / self.start)
-        self.stiffness = np.maximum(learned, _SOFTEST)
-        return np.reshape([stiffness * deviance + narrowing / 2, known], (2, -1))
-
-    def _centre(self) -> Array:
-        """The coefficients' harmonic mean. A fixed centre would hold the empty angles up."""
-        inverse = 1 / self.coefficients
-        centre: Array = inverse[0].size / inverse.sum(axis=(1, 2, 3, 4), keepdims=True)
-        return centre
-
-
-class Factors(Batch):
-    """Their product, ``profile``, is the variances of a channel of unit power.
-
-    ``common`` (B, D) is how likely the other clusters make each angle. ``past`` (K, D) is each
-    user's profile in the frame before, if there was one.
-    """
-
-    def __init__(self, profile: Array, sides: list[int], common: Array, past: Array | None) -> None:
-        wide, narrow = bumps(*sides, 32), bumps(*sides, 8)
-        heard = [np.stack([common, 1 - common], axis=1)]
-        of_cluster = [Factor(heard, 1), Factor(narrow, 0.5), Factor([], 4)]
-        of_user = [Factor(narrow, 0.5), Factor([], 5)]
-        of_column = [Factor(wide, 2), Factor(narrow, 3)]
-        self.profile, self.tiers = profile, [of_cluster, of_user, of_column]
-        if past is not None:
-            parts = np.stack([(1 - _NEW_POWER) * past, np.full_like(past, _NEW_POWER)], axis=1)
-            of_user.insert(0, remembered := Factor([parts], 0.5))
-            remembered.value = parts.sum(axis=1).reshape(*profile.shape[:2], 1, 1, -1)
-            self.profile *= remembered.value
-
-    def update(self, explained: Array, determined: Array) -> None:
-        """One pass over the factors. Each sees what those before it have left unexplained."""
-        total = np.ones(1, np.float32)
-        stats = np.stack([explained, determined]).reshape(2, *self.profile.shape)
-        for factors, sums in zip(self.tiers, _tier_sums(stats), strict=True):
-            change = total
-            for factor in factors:
-                sums[0] /= change
-                change = factor.update(sums)
-                total = total * change
-        self.profile = np.minimum(self.profile * total, 4 * self.profile[0, 0].size)
+        c, k, old = self._c, self._stiffness, self._value
+        explained, determined, curvature = map(self._gather, sums[:3])
+        load = np.minimum(determined * np.float32(self.knots[0] * self.knots[1] / room), 1)
+        curvature = np.maximum(curvature, determined * load)  # the angles compete for the pilots
+        ratio = (k * self._centre / c + explained) / (k + determined)
+        step = scoring_step(ratio, stride * (k + determined) / (k + curvature))
+        self._c = c = np.clip(c * step, 1 / _RANGE, _RANGE)
+        self._centre = 1 / np.mean(1 / c, _ALL, keepdims=True)  # a fixed one would hold gaps up
+        self._value = along(c, self._bumps)
+        return self._value / old, along(1 + curvature / determined * (step - 1), self._bumps)
 
     def review(self, information: Array) -> Array:
-        """``Factor.review`` for all, from each entry's Fisher information on ln g."""
-        tiers = zip(self.tiers, _tier_sums(information.reshape(self.profile.shape)), strict=True)
-        total: Array = np.sum([f.review(sums) for tier, sums in tiers for f in tier], axis=0)
-        return total
+        """Learn the stiffness. Returns (B,) the cost in log-evidence, by Laplace's method."""
+        c, k, information = self._c, self._stiffness, along(information, self._totals)
+        if self._smooth:
+            squares = [b if b is None else b**2 for b in self._back]
+            information = c**2 * along(information / self._value**2, squares)
+        narrowing = 1 + information / k
+        terms = np.log(c / self._centre), 1 - 1 / narrowing, np.log(narrowing)
+        deviance, known, narrowed = (term.sum(_ALL, keepdims=True) for term in terms)
+        self._stiffness = np.maximum((known + 1) / (2 * abs(deviance) + 1 / self._start), _SOFTEST)
+        return np.ravel(k * deviance + narrowed / 2)
+
+    def _gather(self, x: Array) -> Array:
+        x = along(x, self._totals)
+        return self._c * along(x / self._value, self._back) if self._smooth else x
 
 
-def _tier_sums(columns: Array) -> tuple[Array, Array, Array]:
-    """For each cluster, each user and each column."""
-    users = columns.sum(axis=(-3, -2), keepdims=True)
-    return users.sum(axis=-4, keepdims=True), users, columns
+def factors_for(lattice: Lattice, kinds: dict[str, float]) -> list[Factor]:
+    """One for each kind, with its stiffness, that differs from the others on this lattice."""
+    factors = {f.knots: f for f in (Factor(lattice, *kind) for kind in kinds.items())}
+    return [factor for knots, factor in factors.items() if max(knots) > 1]
 
 
-def _times(rows: Array, sides: list[Array]) -> Array:
-    """Each owner's rows times the Kronecker product of ``sides``, which is never formed."""
-    first, last = sides[0], sides[-1]
-    shape = (-1,) if len(last) == 1 else (*rows.shape[:-5], len(last), -1)
-    product: Array = rows.reshape(*shape, last.shape[1]) @ last
-    if len(sides) > 1:
-        product = first.mT @ product.reshape(-1, first.shape[1], last.shape[2])
-    return product.reshape(*rows.shape[:-1], -1)
+def learn(
+    factors: Sequence[Factor], sums: Sums, room: float, stride: Array
+) -> tuple[Array, Array, Array]:
+    """Update the factors in turn, each on what those before it have left unexplained.
+
+    Returns the change of g, that of the samples' variance, and (B,) the cost in log-evidence.
+    """
+    grown = taken = np.ones(1, np.float32)
+    cost = np.zeros(len(sums.explained))
+    for factor in factors:
+        # The overall scale takes MacKay's plain step, as no point can move it alone.
+        explained, determined = (x.sum(_POINTS, keepdims=True) + 1 for x in sums[:2])
+        scale = explained / determined
+        sums = sums._replace(explained=sums.explained / scale)
+        change, variance = factor.update(sums, room, stride)
+        grown, taken = grown * (scale * change), taken * (scale * variance)
+        cost += factor.review(sums.information)
+        if factor is not factors[-1]:
+            share = change / variance
+            moved = sums.explained * (share / variance), sums.determined * share
+            sums = Sums(*moved, sums.curvature * share**2, sums.information)
+    return grown, taken, cost
+
+
+def sums_of(explained: Array, each: Array, columns: float, repeats: int, bins: Array) -> Sums:
+    """From ``each`` column's g a^H C^-1 a, summed over ``repeats`` polarisations and pieces.
+
+    ``bins`` is the width of each point, in bins.
+    """
+    each = each + np.float32(NOISE_FLOOR)
+    determined = each * np.float32(columns)
+    squared = determined * each
+    return Sums(explained, determined, squared / (each + bins * repeats), squared / repeats)
+
+
+def scoring_step(ratio: Array, speed: Array) -> Array:
+    """MacKay's ``ratio`` at the ``speed`` of Fisher scoring, in a form that stays above zero."""
+    rise, fall = np.maximum(ratio - 1, 0), np.maximum(1 / ratio - 1, 0)
+    return np.asarray((1 + speed * rise) / (1 + speed * fall))
+
+
+@lru_cache(64)
+def _bumps(letter: str, points: int, bins: int) -> Array | None:
+    """(knots, points): Gaussian bumps that sum to 1, or None to leave each point free."""
+    if letter == "*" or points == 1:
+        return None
+    knots = min(max(round(_KNOTS.get(letter, 0) * bins**0.5), 1), bins)
+    offset = np.arange(points) * knots / points - np.arange(knots)[:, None]
+    heights = np.exp(
+        -((((offset + knots / 2) % knots - knots / 2) / _BUMP) ** 2)
+    )  # sides wrap round
+    return np.asarray(heights * (heights > 1 / _RANGE) / heights.sum(axis=0), np.float32)

@@ -1,69 +1,50 @@
-"""The tree's estimate, and whether it has stopped moving."""
+"""The rule for stopping and the rule for choosing a prior. Both read each cluster's log-evidence."""
+
+from __future__ import annotations
 
 import numpy as np
 
-from vbl_bs.estimators.dvbl_plus.cavity import Cavity
-from vbl_bs.estimators.problem import Problem
-from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.algebra import Array
 
-FIRST_ROUND = 4  # in which the cavity is clear enough to act on
-_RESTING_FROM = 7  # the round; after it a steady cluster only waits for the others
-_FAINT = 0.03  # a share of the channel's power
-_STRICTER = 10  # in exact rounds: hard cases cross plateaus
+WARM_UP = 3  # rounds, in which a prior sees mostly interference and is not judged
+DAMPING = 0.8  # of an exact EP update, and again whenever a round loses evidence
+_CLEAR = 3.0  # margins of lead, at which a prior's weight is 5%
+_HORIZON = 3.0  # rounds for which a prior might keep up its present gain
 
 
 class Progress:
-    """``x`` (K, P, C, N), with its ``variance`` (K, P, N) and their mean ``error_var`` (K,).
+    """How one prior fares in each of B clusters, which have ``samples`` (B,).
 
-    A step is measured against the estimate's own error, so one tolerance serves every SNR.
+    ``alive`` marks those where it still counts, and ``moving`` those that need another round.
+    ``margin`` is the nats by which an approximate log-evidence may be off.
     """
 
-    def __init__(self, problem: Problem, cavity: Cavity, tolerance: float) -> None:
-        self.problem, self.cavity, self.tolerance = problem, cavity, tolerance
-        self.rounds = 0
-        self.x = self._last_x = np.zeros_like(cavity.r)
-        self.error_var = self._last_error = np.ones(len(self.x), np.float32)
-        self.moving = np.ones(len(self.x), bool)  # (K,) who needs another E1
-        self.pace: Array = np.full(len(problem.sizes), np.inf)  # (B,) the mean step
+    def __init__(self, samples: Array, tolerance: float) -> None:
+        self._tolerance, self.margin = tolerance, (np.sqrt(samples) + 1) / 2
+        self.evidence, self._fit, self._gain = np.full((3, len(samples)), -np.inf)
+        self.alive, self.moving = np.zeros((2, len(samples)), bool)
+        self.rounds = np.zeros(len(samples), int)
+        self.stride = np.ones(len(samples), np.float32)
 
-    def record(self, updated: Array, gain: Array, slope: Array, sinking: Array) -> None:
-        """Take E2's posterior. Each user is compared with itself before its last ``updated`` E1.
+    def start(self, clusters: Array) -> None:
+        self.alive[clusters] = self.moving[clusters] = True
 
-        A cluster whose lowest level is ``sinking`` (B,) only pauses, until that nears the noise.
+    def record(self, clusters: Array, fit: Array, cost: Array | float, freedom: Array) -> None:
+        """The evidence is ``fit`` less the ``cost`` of what was learned.
+
+        A prior has settled when a round gains little for each degree of freedom that it uses.
         """
-        problem, cavity = self.problem, self.cavity
-        self.rounds += 1
-        if updated.all():
-            self._last_x, self._last_error = self.x, self.error_var
-        else:
-            self._last_x = np.where(updated[:, None, None, None], self.x, self._last_x)
-            self._last_error = np.where(updated, self.error_var, self._last_error)
-        self.gain, self.slope = gain, slope
-        self.x = gain[:, :, None] * cavity.r
-        self.variance = slope * cavity.tau
-        self.error_var = self.variance.sum(axis=(1, 2)) * (1 / self.variance[0].size)
+        gain = fit - self._fit[clusters]
+        self._fit[clusters], self.evidence[clusters] = fit, fit - cost
+        self.rounds[clusters] += 1
+        warm = self.rounds[clusters] > WARM_UP
+        self._gain[clusters], pace = abs(gain), np.where(warm, abs(gain), np.inf)
+        self.moving[clusters] = moving = pace > self._tolerance * freedom
+        self.stride[clusters] *= np.where(warm & moving & (gain < 0), DAMPING, 1)
 
-        # However poor the estimate, its step must be small beside what it has found so far.
-        found = user_power(self.x) + _FAINT * cavity.samples.power
-        step = user_power(self.x - self._last_x) * (1 / self.error_var + 10 / found)
-        self.fall = np.log(self._last_error / self.error_var)
-        step += self.fall**2
-        step[cavity.exact] *= _STRICTER
-        self.last_pace, self.pace = self.pace, problem.cluster_sum(step) / problem.sizes
-        tolerance = self.tolerance if self.rounds >= FIRST_ROUND else -np.inf
-        self.steady = (self.pace <= tolerance) & ~sinking
-        unsteady = ~problem.to_users(self.steady)
-        sweeping = unsteady | (self.rounds < _RESTING_FROM)
-        self.moving = np.where(cavity.exact, unsteady & (step > tolerance), sweeping)
-
-    def make_exact(self, users: Array) -> None:
-        """Move ``users`` (K,) on to exact rounds. Their clusters are not steady until they have."""
-        fresh = users & ~self.cavity.exact
-        self.cavity.exact |= fresh
-        self.moving |= fresh
-        self.steady &= self.problem.cluster_sum(fresh) == 0
-
-    def load(self) -> Array:
-        """(K,) the degrees of freedom that the estimate takes, as a share of the pilots."""
-        load: Array = self.slope.sum(axis=(1, 2)) / self.cavity.samples.Y[0, :, 0].size
-        return load
+    def yield_to(self, rival: Progress) -> None:
+        """Drop out where the rival's lead is clear, and more than this prior could make up."""
+        both = np.flatnonzero(self.alive & rival.alive & (self.rounds >= WARM_UP))
+        reach = self.evidence[both] + _CLEAR * self.margin[both] + _HORIZON * self._gain[both]
+        self.alive[both] = reach > rival.evidence[both]
+        self.moving &= self.alive

@@ -1,0 +1,270 @@
+"""The prior of physical channels: a stationary Gaussian field, whose spectrum is learned.
+
+A pass solves the linear model once and updates every factor once. The first passes give each
+cluster one spectrum, the later ones each user its own, and the last each of its antennas.
+"""
+
+import numpy as np
+from scipy import fft
+
+from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
+from vbl_bs.estimators.dvbl_plus.lattice import Lattice
+from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
+from vbl_bs.estimators.dvbl_plus.linear import NOW, Lattices, Linear
+from vbl_bs.estimators.dvbl_plus.progress import WARM_UP, Progress
+from vbl_bs.estimators.problem import NOISE_FLOOR
+from vbl_bs.signal.algebra import Array, abs2, hermitian
+
+# Each kind of factor, over Doppler, delay, column and row, with the stiffness that it starts from.
+# The fewer samples stand behind a coefficient, the stiffer.
+SOFT, STIFF = 0.5, 4.0
+KINDS = {"-*--": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
+_ANTENNA_KINDS = {"-=--": STIFF / 2, "--==": STIFF / 2, "-~~-": STIFF / 2}
+_ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
+_EARLY = 16.0  # e-folds of power over the whole range of delays, for telling aliases apart
+
+
+class Field:
+    """For ``clusters`` (B,) of one size, whose ``users`` (K,) have the samples ``likelihood``.
+
+    ``g`` (B, 1 or users, *shape) are the spectra, for channels of unit power.
+    """
+
+    def __init__(
+        self,
+        clusters: Array,
+        users: Array,
+        likelihood: Likelihood,
+        linear: Linear,
+        progress: Progress,
+    ) -> None:
+        self.clusters, self.users, self.likelihood = clusters, users, likelihood
+        self.linear, self.progress = linear, progress
+        self._size, self.power = len(users) // len(clusters), likelihood.power.copy()
+        self._read_samples()
+        self._z, self._freedom = np.zeros_like(self._y), np.ones(len(users))
+        self._distinct = distinct_share(self._y)
+        self._passes, self._spent, self._cost = 0, np.zeros(len(clusters)), np.zeros(len(clusters))
+        self._lay([linear.lattice] * len(clusters))
+        self.g = self._start()
+
+    def step(self) -> None:
+        """One pass, for the clusters that are still moving."""
+        if not (moving := self.progress.moving[self.clusters]).any():
+            return
+        linear, (B, shared, *shape) = self.linear, self.g.shape
+        lattices, self._passes = self._only(moving), self._passes + 1
+        owners = B * (self._size if linear.users > 1 else shared)
+        g = np.broadcast_to(self.g, (B, owners // B, *shape)).reshape(owners, *shape)
+        y, noise = self._by(owners, self._y), self._by(owners, self._noise).mean(axis=1)
+        z, drawn, misfit, _ = linear.solve(lattices, g, noise, y, self._passes)
+        self._record(moving, y, z, noise, drawn, misfit)
+
+        apart = self._size if self._passes >= WARM_UP else 1
+        energy = linear.energy(lattices, self._by(max(owners, B * apart), z))
+        energy = energy.reshape(B, apart, -1, *shape).sum(axis=2)
+        each = self.g * linear.energy(lattices, drawn).reshape(B, shared, -1, *shape).mean(axis=2)
+        self._learn(moving, self.g * energy, each)
+        if self._passes == WARM_UP and linear.lattice.movable:
+            lattices, spectra = zip(*map(Lattice.focus, self.lattices, self.g), strict=True)
+            self.g, self._spent, self._cost = np.stack(spectra), self._cost, np.zeros(B)
+            self._lay(list(lattices))
+            self.progress.rounds[self.clusters] = 1
+
+    def estimate(self, wanted: Array) -> tuple[Array, Array]:
+        """X (K, S, M, N) and its error variance (K,), for the users of the ``wanted`` (B,) clusters.
+
+        A user's antennas are first turned to their principal axes, whose spectra differ the most.
+        """
+        linear, lattices, (K, M, *_) = self.linear, self._only(wanted), self._y.shape
+        y, z = (x.reshape(K, M, -1) for x in (self._y, self._z))
+        explained = (y - self._noise[:, None, None] * z) @ hermitian(z)
+        powers, beams = np.linalg.eigh(explained + hermitian(explained))
+        y, z = ((hermitian(beams) @ x).reshape(K * M, 1, *self._y.shape[2:]) for x in (y, z))
+        apart = M > 1 + (linear.bands.shape[1] > 1)
+        g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
+        g = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
+        g = g.reshape(-1, *g.shape[2:])
+        z, _, _, error = linear.solve(
+            lattices, g, self._noise.repeat(len(g) // K), self._by(len(g), y), times=NOW
+        )
+        X = linear.channel(lattices, g, z, NOW)
+        X = beams[:, None] @ linear.join(X.reshape(K, M, *X.shape[-3:]))
+        return X * np.sqrt(self.power)[:, None, None, None], error.reshape(K, -1).mean(
+            1
+        ) * self.power
+
+    def _record(
+        self, moving: Array, y: Array, z: Array, noise: Array, drawn: Array, misfit: Array
+    ) -> None:
+        """Take a pass's evidence, and refine the samples by it."""
+        likelihood, linear, (K, M, *_) = self.likelihood, self.linear, self._y.shape
+        users, residual = np.flatnonzero(moving.repeat(self._size)), z * noise[:, None, None, None]
+        used = np.maximum(y[0, 0].size - noise * abs2(drawn).sum(axis=(1, 2, 3)), 0) * y.shape[1]
+        # The spectrum's overall scale lags behind its shape, and hardly moves the estimate.
+        ratio = (np.vecdot(y - residual, z).real.sum(axis=(1, 2)) + 1) / (used + 1)
+        fit = misfit - (used + 1) * (ratio - 1 - np.log(abs(ratio)))
+        fit, freedom = self._log_evidence(fit), linear.once * used.repeat(K // len(y)) * len(y) / K
+        cost, total = (
+            self._spent + self._cost,
+            likelihood.weight * self._by(len(moving), freedom).sum(axis=1),
+        )
+        self.progress.record(
+            self.clusters[moving],
+            fit[moving],
+            cost[moving],
+            total[moving]
+            * min(np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0]), 1 / 2),
+        )
+        self._z[users], self._freedom[users] = z.reshape(self._z.shape)[users], freedom[users] / M
+        if likelihood.adapts:
+            residual = linear.join(residual.reshape(K, M, *linear.bands.shape, -1))
+            residual = (
+                residual.reshape(likelihood.Y.shape) * np.sqrt(self.power)[:, None, None, None]
+            )
+            likelihood.refine(users, residual[users].astype(likelihood.Y.dtype), freedom[users])
+            self._read_samples()
+
+    def _learn(self, moving: Array, explained: Array, each: Array) -> None:
+        """M1: the cluster's factors, and after the first passes each user's."""
+        stride = self.progress.stride[self.clusters].reshape(-1, 1, 1, 1, 1, 1)
+        apart, weight = explained.shape[1], self.likelihood.weight
+        columns = weight * self._y.shape[1] * self._size / apart
+        sums = sums_of(weight * explained, each, columns, self.linear.repeats, self._bins)
+        sums = Sums(
+            *(
+                x
+                * self._by(len(each) * apart, self._distinct).mean(1).reshape(-1, apart, 1, 1, 1, 1)
+                for x in sums
+            )
+        )
+        pooled = Sums(*(x.sum(axis=1, keepdims=True) * (apart // x.shape[1]) for x in sums))
+        grown, taken, self._cost = learn(
+            self._of_cluster, pooled, self.linear.room * columns * apart, stride
+        )
+        if self._passes >= WARM_UP:
+            sums = sums._replace(explained=sums.explained / taken)
+            more, rest, cost = learn(self._of_user, sums, self.linear.room * columns, stride)
+            grown, self._cost = grown * more, self._cost + cost
+            if (ended := moving & ~self.progress.moving[self.clusters]).any():
+                self._left[ended], self._each[ended] = (self.g / taken / rest)[ended], each[ended]
+        g = bounded(self.g * grown)
+        self.g = g if moving.all() else np.where(moving.reshape(stride.shape), g, self.g)
+
+    def _by_antenna(self, lattices: Lattices, y: Array, z: Array, powers: Array) -> Array:
+        """(K, M, *shape): the spectra of the principal axes, whose ``powers`` are (K, M)."""
+        K, M = powers.shape
+        powers = np.maximum(powers / (abs(powers).mean(axis=1, keepdims=True) + TINY), NOISE_FLOOR)
+        # Equal powers would scatter too, so these are shrunk together (Ledoit and Wolf).
+        chance = np.minimum((M - 1 / M) / (self._freedom * powers.var(axis=1) + TINY), 1)[:, None]
+        shrink = (1 - chance + chance / powers).astype(np.float32).reshape(K, M, 1, 1, 1, 1)
+        g, left, each, bins = map(self._of_users, (self.g, self._left, self._each, self._bins))
+        explained = self.linear.energy(lattices, z).reshape(K, M, *g.shape[2:]) * shrink * left
+        weight, factors = self.likelihood.weight, factors_for(self.lattices[0], _ANTENNA_KINDS)
+        sums = sums_of(weight * explained, each, weight, self.linear.repeats, bins)
+        grown = learn(factors, sums, self.linear.room * weight, np.ones(1, np.float32))[0]
+        g = np.broadcast_to(bounded(g * grown), explained.shape)
+        for seed in range(M // _ANTENNAS_A_PASS):
+            z, drawn, *_ = self.linear.solve(
+                lattices, g.reshape(K * M, *g.shape[2:]), self._noise.repeat(M), y, seed
+            )
+            e, d = (g * self.linear.energy(lattices, x).reshape(g.shape) for x in (z, drawn))
+            g = bounded(
+                g
+                * learn(
+                    factors,
+                    sums_of(weight * e, d, weight, self.linear.repeats, bins),
+                    self.linear.room * weight,
+                    np.ones(1, np.float32),
+                )[0]
+            )
+        return g
+
+    def _unless_white(self, lattices: Lattices, g: Array) -> Array:
+        """g (B, owners, *shape), or its mean over the angles where that explains as much.
+
+        Subbands that are nearly equal add samples, but no evidence about the angles.
+        """
+        if g.shape[3] == 1 or self.linear.users > 1:
+            return g
+        widths = self._bins / self._bins.sum(axis=(4, 5), keepdims=True)
+        white = self.g.sum(axis=(4, 5), keepdims=True).mean(axis=1, keepdims=True) * widths
+        y, noise = self._by(len(g), self._y), self._by(len(g), self._noise).mean(axis=1)
+        misfit = self.linear.solve(lattices, white[:, 0], noise, y).misfit
+        lead = self.progress.evidence[self.clusters] - self._log_evidence(misfit)
+        plain = (lead < self.progress.margin[self.clusters]).reshape(-1, 1, 1, 1, 1, 1)
+        return np.where(plain, white, g) if plain.any() else g
+
+    def _start(self) -> Array:
+        """A flat spectrum, but for delays that the sounded subbands cannot tell apart.
+
+        Those go to the steep rise and slow decay that best fits the samples, nearest to zero delay.
+        """
+        linear, B, G = self.linear, len(self.clusters), self.linear.lattice.shape[1]
+        g = np.broadcast_to(linear.lattice.widths, (B, 1, *linear.lattice.shape))
+        sounded = self.likelihood.sensing.derived(pilot_power).any(axis=(0, 2, 3))
+        if sounded.all() or G == 1:
+            return g.copy()
+        aliases = abs2(fft.fft(sounded[linear.bands], G)).sum(axis=0)
+        aliases = fft.fft(aliases > aliases.max() * (1 - 1 / _EARLY))
+        energy = linear.energy(self.lattices, self._by(B, self._y)).sum(axis=(1, 3, 4))
+        turns = np.subtract.outer(np.arange(G), np.arange(G)) / G
+        decays = np.exp(-_EARLY * (np.concatenate([-turns, turns]) % 1))
+        fits = energy @ np.sqrt(decays).T * np.tile(1 + np.cos(2 * np.pi * turns[:, 0]) / G, 2)
+        profile = decays[fits.argmax(axis=1)]
+        profile = profile + np.roll(profile, 2, axis=1) + np.roll(profile, -2, axis=1)
+        profile /= fft.ifft(fft.fft(profile) * aliases).real
+        return np.asarray(
+            g * (profile / profile.mean(axis=1, keepdims=True)).reshape(B, 1, 1, G, 1, 1),
+            np.float32,
+        )
+
+    def _lay(self, lattices: list[Lattice]) -> None:
+        """Start new factors on each cluster's lattice."""
+        self.lattices, shape = lattices, lattices[0].shape
+        self._of_cluster, self._of_user = (factors_for(lattices[0], KINDS) for _ in range(2))
+        self._left, self._each = np.zeros((2, len(lattices), self._size, *shape), np.float32)
+        self._bins = np.stack([lattice.widths for lattice in lattices])[:, None] * self.linear.bins
+
+    def _read_samples(self) -> None:
+        Y = self.likelihood.Y / np.sqrt(self.power)[:, None, None, None]
+        self._y = self.linear.split(Y.reshape(len(Y), self.linear.subbands, 1, -1, Y.shape[3]))
+        self._noise = self.likelihood.noise / self.power
+
+    def _log_evidence(self, misfit: Array) -> Array:
+        """(B,) from each owner's -ln N(y; 0, C)."""
+        likelihood, B = self.likelihood, len(self.clusters)
+        units = likelihood.log_rest(slice(None)) - likelihood.weight * likelihood.Y[
+            0
+        ].size * np.log(self.power)
+        own = likelihood.weight * self.linear.once * self._by(B, misfit).sum(axis=1)
+        return np.asarray(self._by(B, units).sum(axis=1) - own)
+
+    def _only(self, clusters: Array) -> Lattices:
+        return [
+            lattice if on else None for lattice, on in zip(self.lattices, clusters, strict=True)
+        ]
+
+    def _of_users(self, x: Array) -> Array:
+        """(B, 1 or users, *shape) -> (K, 1, *shape)."""
+        return np.broadcast_to(x, (len(x), self._size, *x.shape[2:])).reshape(-1, 1, *x.shape[2:])
+
+    @staticmethod
+    def _by(owners: int, x: Array) -> Array:
+        """Gather consecutive users, with their antennas if x has them, under fewer owners."""
+        return x.reshape(owners, -1, *x.shape[2:])
+
+
+def bounded(g: Array) -> Array:
+    """A spectrum within what a channel of unit power, and single precision, allow."""
+    return np.clip(g, NOISE_FLOOR**1.5, 4)
+
+
+def distinct_share(y: Array) -> Array:
+    """(K,) the share of a user's antennas that count as evidence apart from the others, for y (K, M, ...)."""
+    y = y.reshape(*y.shape[:2], -1)
+    gram = y @ hermitian(y)
+    alike = (
+        abs2(gram).sum(axis=(1, 2)) / (np.einsum("kii->k", gram).real ** 2 + TINY) - 1 / y.shape[2]
+    )
+    return np.asarray(1 / np.clip(alike * y.shape[1], 1, y.shape[1]), np.float32)
