@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from vbl_bs.errors import StationError as StationError
     from vbl_bs.estimators.registry import load_plugin as load_plugin
     from vbl_bs.estimators.registry import register as register
+    from vbl_bs.estimators.tracking.design import design_pilots as design_pilots
     from vbl_bs.signal.frame import Frame as Frame
     from vbl_bs.signal.metrics import nmse_db as nmse_db
     from vbl_bs.signal.scenario import Scenario as Scenario
@@ -24,6 +25,7 @@ _HOMES = {
     "InputError": "errors",
     "Scenario": "signal.scenario",
     "StationError": "errors",
+    "design_pilots": "estimators.tracking.design",
     "estimate": "station.in_process",
     "load_plugin": "estimators.registry",
     "nmse_db": "signal.metrics",

@@ -87,7 +87,7 @@ class Cavity:
             precision = 1 / (eigenvalues * flat + noise)
             z = (Y - sensing.forward(mean)) * precision
             spread = 1 / (squares.adjoint(precision) + _UNSEEN)
-            tau = np.maximum(spread - flat, (1 - _WIDEST) ** 2 * spread)
+            tau = np.maximum(spread - flat, _UNSEEN * spread)
             q = sensing.adjoint(z)
             r = q * spread.astype(q.dtype)
             r += mean

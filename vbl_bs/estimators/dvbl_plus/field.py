@@ -4,6 +4,8 @@ A pass solves the linear model once and updates every factor once. The first pas
 cluster one spectrum, the later ones each user its own, and the last each of its antennas.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import fft
 
@@ -93,6 +95,12 @@ class Field:
         return X * np.sqrt(self.power)[:, None, None, None], error.reshape(K, -1).mean(
             1
         ) * self.power
+
+    def spectra(self) -> Iterator[tuple[int, Lattice, Array]]:
+        """Each user for whom the field is in the race, with its lattice and spectrum."""
+        for place, (user, (g,)) in enumerate(zip(self.users, self._of_users(self.g), strict=True)):
+            if self.progress.alive[self.clusters[place // self._size]]:
+                yield user, self.lattices[place // self._size], g
 
     def _record(
         self, moving: Array, y: Array, z: Array, noise: Array, drawn: Array, misfit: Array

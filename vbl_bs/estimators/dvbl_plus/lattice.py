@@ -35,7 +35,7 @@ class Lattice:
         self._padded = [even[axis] for axis in axes], axes
         self.points = [(edge[1:] + edge[:-1]) / 2 for edge in self.edges]
         self.shape = tuple(map(len, self.points))
-        self.widths = reduce(np.multiply.outer, map(np.diff, self.edges)).astype(np.float32)
+        self.widths = widths(self.edges)
         self.steered = array and prod(even[2:]) < _LARGE * (1 + (min(bins[2:]) > 1) * 2)
         self.movable = self.steered or bins[1] > 1
         self._delays = self._waves(1, np.arange(bins[1]))
@@ -129,6 +129,11 @@ class Lattice:
         """(places, points)."""
         waves = np.exp(2j * np.pi * places[:, None] * self.points[side])
         return np.asarray(waves if np.dtype(self.dtype).kind == "c" else waves.real, self.dtype)
+
+
+def widths(edges: Sequence[Array]) -> Array:
+    """The share of the whole that each point stands for."""
+    return np.asarray(reduce(np.multiply.outer, map(np.diff, edges)), np.float32)
 
 
 def moved(g: Array, old: Sequence[Array], new: Sequence[Array]) -> Array:

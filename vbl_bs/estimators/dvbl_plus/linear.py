@@ -49,7 +49,7 @@ class Linear:
     def __init__(self, frames: Sequence[Sensing], times: Array, subbands: int, dtype: type) -> None:
         now, self.times, self.subbands = frames[-1], times, subbands
         self.grid, array = now.grid or (1, now.rows, 1), bool(now.grid)
-        self.users, sets, pilots, _ = np.max([frame.Phi.shape for frame in frames], axis=0)
+        self.users, sets, pilots, _ = map(max, zip(*(f.Phi.shape for f in frames), strict=True))
         widest = (
             min(len(frames), 2) * PIECE // (len(frames) * pilots) * (np.dtype(dtype).kind == "c")
         )

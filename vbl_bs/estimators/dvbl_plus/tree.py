@@ -34,6 +34,8 @@ class Tree:
     def __init__(self, problem: Problem, likelihood: Likelihood, progress: Progress) -> None:
         self.problem, self.likelihood, self.progress = problem, likelihood, progress
         self.cavity = Cavity(likelihood)
+        # Coarse cells are matched to each prior apart, and at first to the flat one.
+        self.unrefined = likelihood.of_users(np.arange(len(problem.Y))) if likelihood.coarse else likelihood
         count, sensing, levels = len(problem.sizes), likelihood.sensing, len(_LEVELS)
         self._columns = likelihood.weight * likelihood.Y.shape[2]
         rate = _RESOLVED * min(sensing.pilots / sensing.rows, 1)
