@@ -37,7 +37,7 @@ class Scenario:
 
 @dataclass
 class Frame:
-    """R = H Q + noise, with H (K, [S,] M, N) and Q ([S,] N, T), and any true row variances (K, N)."""
+    """R = H Q + noise, with H (K, [S,] M, N), Q ([S,] N, T) and any row variances (K, N)."""
 
     H: np.ndarray
     Q: np.ndarray

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import vbl_bs
-from tests.support.common import inputs, small_frames
+from tests.support.common import inputs, kinds, small_frames
 
 
 def nmse_db(frames, **settings):
@@ -69,3 +69,21 @@ def test_blocked_users_stay_near_zero(bits):
     assert not H_hat[0].any()
     assert np.mean(abs(H_hat[1]) ** 2) < 0.2 * frame.noise_var[1]
     assert vbl_bs.nmse_db(H_hat[2:], frame.H[2:]) < -10
+
+
+def test_with_as_many_pilots_as_antennas_a_rich_channel_is_not_taken_for_noise():
+    (frame,) = small_frames(channel="iid", pilots=64, snr_db=30)
+    Q = np.fft.fft(np.eye(64), norm="ortho")
+    R = frame.H @ Q + frame.R - frame.H @ frame.Q
+    estimate = vbl_bs.estimate(R, Q)
+    assert vbl_bs.nmse_db(estimate.H_hat, frame.H) < -29
+    assert kinds(estimate) == ["noise-unclear"]
+
+
+def test_nor_is_real_noise_then_taken_for_a_channel():
+    (frame,) = small_frames(pilots=64, snr_db=0)
+    Q = np.fft.fft(np.eye(64), norm="ortho")
+    R = frame.H @ Q + frame.R - frame.H @ frame.Q
+    blind, told = vbl_bs.estimate(R, Q), vbl_bs.estimate(R, Q, frame.noise_var)
+    assert vbl_bs.nmse_db(blind.H_hat, frame.H) < vbl_bs.nmse_db(told.H_hat, frame.H) + 1
+    assert not blind.events

@@ -1,20 +1,18 @@
 """Each part of dvbl-plus against a slow, direct computation."""
 
-from itertools import combinations, product
+from itertools import product
 
 import numpy as np
 import pytest
 from scipy.special import logsumexp
 from scipy.stats import truncnorm
 
-from vbl_bs.estimators.dvbl_plus import angles
-from vbl_bs.estimators.dvbl_plus.beam import Beam
 from vbl_bs.estimators.dvbl_plus.cavity import Cavity
-from vbl_bs.estimators.dvbl_plus.fit import Fit, blend
+from vbl_bs.estimators.dvbl_plus.flat import flat_lmmse
+from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood
+from vbl_bs.estimators.dvbl_plus.linear import Linear
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
-from vbl_bs.estimators.dvbl_plus.plain import flat_fit
-from vbl_bs.estimators.dvbl_plus.samples import Samples
-from vbl_bs.estimators.dvbl_plus.solver import Solver
+from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Inbox
@@ -48,37 +46,41 @@ def log_density(Y, C):
 
 def test_the_exact_cavity_leaves_each_row_out(rng):
     problem = make_problem(rng, [[0]])
-    cavity = Cavity(Samples(problem))
+    cavity = Cavity(Likelihood(problem))
     cavity.exact[:] = True
     cavity.g[:] = rng.uniform(0.1, 3, cavity.g.shape)
     cavity.m[:] = complex_normal(rng, cavity.m.shape)
-    cavity.update(np.array([True]), sweeps=1)
+    cavity.update(np.array([True]))
     Phi, Y, g, m = problem.sensing.Phi[0, 0], problem.Y[0, 0], cavity.g[0, 0], cavity.m[0, 0]
+    widened = []
     for n, phi in enumerate(Phi.T):
         others = np.arange(10) != n
         C = problem.noise[0] * np.eye(6) + (Phi * g * others) @ Phi.conj().T
         w = np.linalg.solve(C, phi).conj()
         tau = 1 / (w @ phi).real
-        assert cavity.predicted[0, 0, n] == pytest.approx(tau, rel=1e-3)
+        widened.append(cavity.tau[0, 0, n] / tau)
         r = tau * (Y - (m * others) @ Phi.T) @ w
         np.testing.assert_allclose(cavity.r[0, 0, :, n], r, atol=1e-3)
+    np.testing.assert_allclose(widened, max(widened[0], 1), rtol=1e-3)
 
 
-@pytest.mark.parametrize("pilots", [6, 25])
+@pytest.mark.parametrize("pilots", [9, 25])
 def test_for_a_flat_prior_every_route_gives_the_same_cavity_and_evidence(rng, pilots):
     problem = make_problem(rng, [[0]], pilots)
-    samples, everyone = Samples(problem), np.array([True])
+    samples, everyone = Likelihood(problem), np.array([True])
     cheap, exact = Cavity(samples), Cavity(samples)
     exact.exact[:] = True
-    cheap.update(everyone, sweeps=1)
-    exact.update(everyone, sweeps=1)
+    cheap.update(everyone)
+    exact.update(everyone)
+    assert not cheap.exact.any()
     np.testing.assert_allclose(cheap.r, exact.r, atol=2e-3)
 
     Phi, Y, power = problem.sensing.Phi[0, 0], problem.Y[0, 0], samples.power[0]
     C = problem.noise[0] * np.eye(pilots) + power * Phi @ Phi.conj().T
     total = exact.tau + power
     rows = -2 * np.sum(exact.energy / total + np.log(total))
-    flat = flat_fit(samples)
+    flat = flat_lmmse(samples)
+    assert cheap.log_evidence == pytest.approx(exact.log_evidence, rel=1e-3)
     assert exact.log_evidence[0] + rows == pytest.approx(log_density(Y, C), rel=1e-4)
     assert flat.log_evidence[0] == pytest.approx(log_density(Y, C), rel=1e-4)
     np.testing.assert_allclose(
@@ -88,13 +90,14 @@ def test_for_a_flat_prior_every_route_gives_the_same_cavity_and_evidence(rng, pi
 
 def test_belief_propagation_is_the_sum_over_all_states(rng):
     problem = make_problem(rng, [[0, 1, 2]])
-    cavity = Cavity(Samples(problem))
+    tree = Tree(problem, Likelihood(problem), Progress(np.ones(1), 0))
+    cavity = tree.cavity
     cavity.tau[:] = rng.uniform(0.2, 1, cavity.tau.shape)
     cavity.energy[:] = rng.exponential(2, cavity.tau.shape)
-    tree, heard = Tree(problem, cavity), rng.normal(size=(1, 10)).astype(np.float32)
-    gain, _ = tree.infer(heard)
+    heard = rng.normal(size=(1, 10)).astype(np.float32)
+    tree.infer(heard)
 
-    levels = tree.levels[0] * cavity.samples.power[:, None]
+    levels = tree.levels[0] * tree.likelihood.power[:, None]
     states = np.array(list(product(range(2), *[range(tree.levels.shape[1])] * 4)))
     common, cluster, users = states[:, 0], states[:, 1], states[:, 2:]
     variances = levels[np.arange(3), users]
@@ -105,87 +108,83 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
         logs += np.log(tree.user_given_cluster[0, cluster[:, None], users]).sum(axis=1)
         logs -= 2 * np.sum(cavity.energy[:, 0, n] / total + np.log(total), axis=1)
         weights = np.exp(logs - logsumexp(logs))
-        np.testing.assert_allclose(gain[:, 0, n], weights @ (variances / total), atol=1e-5)
+        np.testing.assert_allclose(tree.gain[:, 0, n], weights @ (variances / total), atol=1e-5)
         assert tree.common[0, n] == pytest.approx(weights @ common, abs=1e-5)
-
-
-def test_a_beam_that_is_wide_enough_holds_every_support_once(rng):
-    problem = make_problem(rng, [[0, 1]], pilots=4, rows=5)
-    samples = Samples(problem)
-    beam, Phi = Beam(samples, samples.sensing, size=2, leakage=0), problem.sensing.Phi[0, 0]
-    for rows in (1, 2, 3):
-        beam.grow()
-        places = np.flatnonzero(beam.log_prior[0] == 0)
-        held = [tuple(np.flatnonzero(beam.on[0, w])) for w in places]
-        assert sorted(held) == list(combinations(range(5), rows))
-        for k, w in product(range(2), places):
-            C = np.eye(4) + (Phi * beam.v[0, k] * beam.on[0, w]) @ Phi.conj().T
-            Y = problem.Y[k, 0] / np.sqrt(problem.noise[k])
-            density = -beam.misfit[0, k, w] - 2 * beam.log_det[0, k, w]
-            assert density == pytest.approx(log_density(Y, C), rel=1e-4)
-            q = Phi.conj().T @ np.linalg.solve(C, Y.T)
-            np.testing.assert_allclose(beam.q[0, k, w], q.T, atol=1e-4)
-
-
-def test_favoured_rows_weigh_each_support_by_the_product_of_their_odds(rng):
-    samples = Samples(make_problem(rng, [[0, 1]], pilots=4, rows=5))
-    favour = rng.normal(size=(1, 5))
-    plain, favoured = (Beam(samples, samples.sensing, 2, 0, favour=f) for f in (0, favour))
-    for without, fit in zip(plain.fits(3), favoured.fits(3), strict=True):
-        odds = np.exp(plain.on[0] @ favour[0])[np.isfinite(plain.log_prior[0])]
-        ratio = plain.shares[0][np.isfinite(plain.log_prior[0])] @ odds / odds.mean()
-        gain = fit.log_evidence.sum() - without.log_evidence.sum()
-        assert gain == pytest.approx(np.log(ratio))
-
-
-def test_a_blend_has_the_mean_and_variance_of_the_mixture():
-    ones = np.ones(2)
-    first = Fit(np.zeros((2, 1, 1, 3)), ones, ones, np.log([3, 1]))
-    second = Fit(np.full((2, 1, 1, 3), 4.0), 5 * ones, ones, np.zeros(2))
-    together, apart = (blend([first, second], size, doubt=1) for size in (2, 1))
-    np.testing.assert_allclose(together.X[:, 0, 0, 0], [1, 1])
-    np.testing.assert_allclose(apart.X[:, 0, 0, 0], [1, 2])
-    np.testing.assert_allclose(apart.error_var, [2 + 3, 3 + 4])
 
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
     log_odds = np.array([[2.5, -1, -3, 40], [-2, 0.5, -2, -2]], np.float32)
-    messages = censor(log_odds, votes=np.array([[0, -1.5], [-3, 0]]))
-    assert [len(message) for message in messages] == [6, 5]
-    listener, own = Listener(2, 4, votes=2), np.eye(2, dtype=bool)
+    messages = censor(log_odds)
+    assert [len(message) for message in messages] == [4, 3]
+    listener, own = Listener(2, 4), np.eye(2, dtype=bool)
     expected = [[-2, 0.5, -2, -2], [2.5, -2, -2, 255 / 16]]
     for hears in (~own, np.zeros_like(own)):  # what is not heard again is remembered
         listener.absorb(Inbox(messages, np.arange(2), hears, own))
         np.testing.assert_allclose(listener.heard, expected)
-        np.testing.assert_allclose(listener.opinion, [[-3, 0], [0, -1.5]])
 
 
-@pytest.mark.parametrize("array", ["ula", "upa:4x3", "upa:3x2x2"])
-def test_the_finer_dictionary_describes_the_same_channel(rng, array):
-    basis, Q = Basis.parse(array, 12), complex_normal(rng, (1, 1, 12, 5))
-    sensing = Sensing(basis.sensing_matrix(Q), basis.grid)
-    fine = angles.oversampled(sensing, shape := angles.fine_grid(sensing))
-    x = complex_normal(rng, (1, 1, 2, fine.rows))
-    X = angles.to_grid(x, sensing, shape)
-    np.testing.assert_allclose(fine.forward(x), sensing.forward(X), atol=1e-12)
-    probed = abs(x[0, 0, 0] @ angles.probes(sensing).conj().T)
-    assert np.isclose(probed[:, None], abs(basis.synthesise(X)[0, 0, 0]), atol=1e-5).any(1).all()
+@pytest.mark.parametrize(
+    ("array", "subbands", "sets", "pilots", "times"),
+    [
+        ("upa:3x2x2", 5, 5, 3, [0]),
+        ("upa:12x1", 4, 1, 18, [0]),
+        ("upa:12x1", 1, 1, 5, [0]),
+        ("upa:130x1", 1, 1, 20, [0]),
+        ("upa:130x1", 3, 3, 2, [0]),
+        ("upa:3x2x2", 3, 3, 2, [-2.7, -1, 0]),
+        ("upa:6x1", 2, 1, 17, [-1, 0]),
+    ],
+    ids=str,
+)
+def test_the_linear_core_is_the_dense_solve(rng, array, subbands, sets, pilots, times):
+    N = np.prod([int(side) for side in array[4:].split("x")])
+    basis, times, owners = Basis.parse(array, N), np.array(times, float), 6
+    ports = complex_normal(rng, (len(times), sets, pilots, N)) / np.sqrt(N)
+    frames = [Sensing(basis.analyse(own)[None], basis.grid) for own in ports]
+    linear = Linear(frames, times, subbands, np.complex128)
+    lattice, g = linear.lattice.focus(rng.exponential(size=(owners, *linear.lattice.shape)) ** 3)
+    g /= g[0].sum()
+    noise, y = (
+        np.full(owners, 0.1),
+        complex_normal(rng, (owners, 2, 1, ports[:, 0, :, 0].size * subbands)),
+    )
+    wanted = np.array([0.0, 1.5][: len(times)])
+    solved = linear.solve([lattice], g, noise, y, seed=0, times=wanted)
 
+    def waves(at):
+        """(subbands, times, N, polarisations x points): each wave at the ports."""
+        places = at, np.arange(subbands), *(-np.arange(n) for n in basis.grid[1:])
+        sides = [
+            np.exp(2j * np.pi * np.outer(*side))
+            for side in zip(places, lattice.points, strict=True)
+        ]
+        whole = np.einsum(
+            "wv,sg,pq,ca,rb->swpcrqvgab", *sides[:2], np.eye(basis.grid[0]), *sides[2:]
+        )
+        return whole.reshape(subbands, len(at), N, -1)
 
-@pytest.mark.parametrize("sets", [1, 3])
-def test_one_shared_factorisation_solves_every_column(rng, sets):
-    Phi = complex_normal(rng, (1, sets, 8, 20)) / np.sqrt(20)
-    g, noise = rng.exponential(size=(4, sets, 2, 20)), 1e-6 * rng.uniform(1, 2, 4)
-    Y = complex_normal(rng, (4, sets, 2, 8))
-    solver = Solver(Sensing(Phi), Y, delays=sets > 1)
-    solver.factorise(g, noise, size=4)
-    solver.converge(Y, g, noise)
-    to_subbands = np.fft.ifft(np.eye(sets), norm="ortho")
-    A = np.einsum("pd,ptn->ptdn", to_subbands, Phi[0]).reshape(sets * 8, -1)
-    for k, c in product(range(4), range(2)):
-        C = (A * g[k, :, c].ravel()) @ A.conj().T + noise[k] * np.eye(len(A))
-        q = A.conj().T @ np.linalg.solve(C, Y[k, :, c].ravel())
-        np.testing.assert_allclose(solver.q[k, :, c].ravel(), q, atol=5e-3)
+    A = (ports.swapaxes(0, 1) @ waves(times)).reshape(y.shape[3], -1)
+    variances = np.tile(g[0].ravel(), basis.grid[0])
+    C = (A * variances) @ A.conj().T + 0.1 * np.eye(len(A))
+    z = np.linalg.solve(C, y[0, :, 0].T)
+    np.testing.assert_allclose(solved.z[0, :, 0], z.T, atol=1e-8)
+    assert solved.misfit[0] == pytest.approx(-log_density(y[0, :, 0], C))
+
+    q, by_point = A.conj().T @ z, (basis.grid[0], *lattice.shape)
+    energy = np.sum(abs(q) ** 2, axis=1).reshape(by_point).sum(axis=0)
+    np.testing.assert_allclose(linear.energy([lattice], solved.z)[0], energy, rtol=1e-4, atol=1e-4)
+    sensitivity = np.vecdot(A, np.linalg.solve(C, A), axis=0).real.reshape(by_point).sum(axis=0)
+    probed = linear.energy([lattice], solved.drawn)[0]
+    exact = solved.drawn.shape[1] == len(A)
+    assert np.median(abs(probed / sensitivity - 1)) < (1e-5 if exact else 0.3)
+
+    X = linear.channel([lattice], g, solved.z, wanted)[:, 0, :, 0]
+    mean = np.einsum("swnp,pm->wmsn", waves(wanted), variances[:, None] * q)
+    np.testing.assert_allclose(basis.synthesise(X), mean, atol=1e-8)
+    shared = (waves(wanted) * variances) @ A.conj().T
+    left = 1 - np.vecdot(shared, shared @ np.linalg.inv(C)).real.mean(axis=(0, 2))
+    found = (np.vdot(y[0, :, 0].T, z).real + 1) / (z.size + 1)
+    np.testing.assert_allclose(solved.error[:, 0], found * left, rtol=0.4)
 
 
 def test_truncated_moments_hold_far_into_the_tails():

@@ -10,9 +10,12 @@ from benchmarks import channels, textbook
 from tests.support.common import apart_db, inputs, small_frames
 
 
-def errors_db(frames, **settings):
-    estimates = vbl_bs.stream([vbl_bs.Frame(*inputs(frame)) for frame in frames], **settings)
-    return np.array([vbl_bs.nmse_db(e.H_hat, f.H) for e, f in zip(estimates, frames, strict=True)])
+def errors_db(frames, named=False, **settings):
+    given = frames if named else [vbl_bs.Frame(*inputs(frame)) for frame in frames]
+    estimates = vbl_bs.stream(given, **settings)
+    return np.array(
+        [channels.nmse_db([f], [e.H_hat]) for e, f in zip(estimates, frames, strict=True)]
+    )
 
 
 def sound_afresh(rng, frame, variances):
@@ -73,3 +76,104 @@ def test_the_pilots_may_shorten_once_the_supports_are_known():
         for t in (known, False)
     ]
     assert errors[0] < errors[1] - 2
+
+
+def turning_scene(speed_kmh, count=16, subbands=1, pilots=8, seed=0, times=None):
+    """Frames 5 ms apart at 3.5 GHz, of rays that turn by a bin in 10 m and fade within 3 m."""
+    rng, users, rays = np.random.default_rng(seed), 4, 24
+    metres = speed_kmh / 3.6 * (0.005 * np.arange(count + 1) if times is None else times)
+    sines = rng.uniform(-0.8, 0.8, (users, 3)).repeat(8, 1) + 0.01 * rng.normal(size=(users, rays))
+    delays, drift = rng.exponential(0.1, (users, 3)).repeat(8, 1), rng.normal(0, 0.006, sines.shape)
+    doppler, start = np.cos(2 * np.pi * rng.random((2, users, rays))) / [[[0.0857]], [[1]]]
+    gains, frames = channels.gaussian(rng, users, 2, rays) / np.sqrt(rays / 2), []
+    for way in metres:
+        now = gains * (np.exp(2j * np.pi * doppler * way) * np.cos(3 * start + way / 2))[:, None]
+        band = np.exp(-2j * np.pi * delays[:, None] * np.arange(subbands)[:, None])
+        ports = np.exp(1j * np.pi * (sines + drift * way)[..., None] * np.arange(32))
+        H = (now[:, None] * band[:, :, None]) @ ports[:, None]
+        Q = np.stack([channels.draw_pilots(rng, "phase", 32, pilots) for _ in range(subbands)])
+        f = channels.sound(rng, H, Q, 20, np.arange(users) // 2)
+        frames.append(vbl_bs.Frame(*inputs(f), H=H))
+    return frames
+
+
+def mean_db(found, true):
+    return 10 * np.log10(
+        np.mean(abs(np.array(found) - true) ** 2) / np.mean(abs(np.array(true)) ** 2)
+    )
+
+
+@pytest.mark.parametrize(("subbands", "pilots"), [(1, 8), (8, 2)])
+@pytest.mark.parametrize(("speed_kmh", "gain"), [(0, 8), (3, 5), (30, 1), (120, 1)])
+def test_at_any_speed_it_gains_and_predicts_no_worse_than_nothing_or_the_last_estimate(
+    speed_kmh, gain, subbands, pilots
+):
+    frames = turning_scene(speed_kmh, 20, subbands, pilots)
+    tracked = list(vbl_bs.stream(frames[:-1], track=True, predict=1))[10:]
+    now, ahead = ([f.H for f in frames[part]] for part in (slice(10, -1), slice(11, None)))
+    last, alone = [e.H_hat for e in tracked], [e.H_hat for e in vbl_bs.stream(frames[10:-1])]
+    assert mean_db(last, now) < mean_db(alone, now) - gain
+    predicted = [e.H_ahead for e in tracked]
+    assert mean_db(predicted, ahead) < min(0, mean_db(last, ahead)) + 0.3
+    ratio = np.mean([e.ahead_var for e in tracked]) / np.mean(abs(np.array(predicted) - ahead) ** 2)
+    assert abs(10 * np.log10(ratio)) < 3
+
+
+def test_users_may_come_go_and_change_places_at_uneven_times_and_pilot_powers():
+    rng = np.random.default_rng(0)
+    times = np.cumsum(rng.uniform(0.002, 0.008, 14))
+    frames, whole = [], turning_scene(3, times=times)
+    for number, (f, time) in enumerate(zip(whole, times, strict=True)):
+        users, gain = rng.permutation(4)[: 3 + (number % 4 != 2)], rng.uniform(0.8, 2)
+        pilots = slice(rng.integers(6, 9))
+        R = (f.R + (gain - 1) * f.H @ f.Q)[users][..., pilots]
+        known = f.noise_var[users], f.groups[users]
+        frames.append(
+            vbl_bs.Frame(R, gain * f.Q[..., pilots], *known, H=f.H[users], users=users, time=time)
+        )
+    assert np.mean(errors_db(frames, named=True, track=True)[8:] - errors_db(frames[8:])) < -4
+
+
+def test_unnamed_users_who_change_places_start_afresh():
+    frames = turning_scene(3, 10)
+    frames[8:] = [
+        replace(f, R=f.R[::-1], H=f.H[::-1], noise_var=f.noise_var[::-1]) for f in frames[8:]
+    ]
+    assert errors_db(frames, track=True)[8] == pytest.approx(errors_db(frames[8:9])[0], abs=0.1)
+
+
+def test_a_frozen_channel_on_the_grid_is_tracked_too():
+    frames = small_frames(8, pilots=8, support_frames=0, fresh_pilots=True)
+    frozen = [replace(f, H=frames[0].H, R=f.R + (frames[0].H - f.H) @ f.Q) for f in frames]
+    assert errors_db(frozen, track=True)[-1] < errors_db(frames, track=True)[-1] - 5
+
+
+@pytest.mark.parametrize("phase_only", [False, True])
+def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_only):
+    frames, new = turning_scene(30, 15), turning_scene(30, 15, seed=1)
+    frames[10:] = [
+        replace(f, H=np.r_[f.H[:3], n.H[:1]]) for f, n in zip(frames[10:], new[10:], strict=True)
+    ]
+    rng, errors = np.random.default_rng(0), {}
+    for designed in (True, False):
+        last, errors[designed] = True, []
+        for f in frames:
+            Q = (
+                vbl_bs.design_pilots(last, 8, phase_only)[None]
+                if designed and last is not True
+                else f.Q
+            )
+            np.testing.assert_allclose(np.linalg.norm(Q, axis=1), 1)
+            assert not phase_only or np.allclose(abs(Q), 32**-0.5)
+            (last,) = vbl_bs.stream(
+                [vbl_bs.Frame(*inputs(channels.sound(rng, f.H, Q, 20, f.groups)))], track=last
+            )
+            errors[designed].append(np.mean(abs(last.H_hat - f.H) ** 2, (1, 2, 3)))
+    gain = np.array(errors[False]), np.array(errors[True])
+    assert gain[1][5:10].mean() < 0.9 * gain[0][5:10].mean()
+    assert gain[1][-2:, 3].mean() < 1.5 * gain[0][-2:, 3].mean()
+
+
+def test_pilots_are_designed_only_from_a_tracked_estimate():
+    with pytest.raises(vbl_bs.InputError, match="track=True"):
+        vbl_bs.design_pilots(vbl_bs.estimate(*inputs(small_frames()[0])), 4)

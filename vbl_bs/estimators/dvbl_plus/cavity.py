@@ -53,7 +53,7 @@ class Cavity:
             self._solve(_index(solving))
 
     def match(self, gain: Array, slope: Array, stride: Array) -> None:
-        """Move the sites by ``stride`` (K,) to a posterior of mean gain r and variance slope tau."""
+        """Move the sites by ``stride`` (K,), for a posterior N(gain r, slope tau)."""
         slope = np.minimum(slope, np.clip(gain, _WIDEST, 1 - (1 - _WIDEST) ** 2))
         g = self.tau * slope / (1 - slope)
         g = g.mean(axis=1, keepdims=True) if g.shape[1] > 1 else g

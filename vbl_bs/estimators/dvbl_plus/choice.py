@@ -4,16 +4,17 @@ The last two functions change X (K, P, C, N), its ``error`` (K,) and the ``noise
 """
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 from vbl_bs.estimators.dvbl_plus.field import Field
-from vbl_bs.estimators.dvbl_plus.flat import flat_lmmse, quietest
+from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, quietest
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.signal.algebra import Array, user_power
 
 _ALIKE = 0.35  # the correlation of neighbouring rows' log-energies, off the grid
 _AT_STAKE = 3.0  # nats of odds that are worth a try, for each nat of error above the noise
+_VOUCHED = 5.0  # margins in favour of a given covariance, if it beats the flat prior
 UNCLEAR = (
     "the samples cannot tell noise from a rich channel, so all of it was taken for channel, as "
     "least squares would: give noise_var, or send more pilots than there are antennas"
@@ -34,25 +35,45 @@ def log_odds_of_field(tree: Tree) -> Array:
     return np.asarray(sensing.rows * _ALIKE * (alike - _ALIKE / 2) + _AT_STAKE * stake * ended)
 
 
-def average(tree: Tree, fields: list[Field], active: Array, X: Array, error: Array, noise: Array) -> None:
-    """Mix the fields and their flat limit into the tree's estimate, for the ``active`` clusters."""
-    problem, flat, of_field = tree.problem, flat_lmmse(tree.unrefined), fields[0].progress
-    evidence = [np.where(each.alive, each.evidence, -np.inf) for each in (tree.progress, of_field)]
-    evidence.append(problem.cluster_sum(flat.log_evidence) + of_field.margin)  # exact, where the others flatter
-    shares = problem.to_users(softmax(evidence / of_field.margin, axis=0).T)
+def average(
+    tree: Tree,
+    fields: list[Field],
+    given: Flat | None,
+    active: Array,
+    X: Array,
+    error: Array,
+    noise: Array,
+) -> None:
+    """Mix in the fields, their flat limit and a ``given`` covariance, each by its evidence."""
+    problem, margin = tree.problem, tree.progress.margin
+    fitted = Flat(X.copy(), error.copy(), np.full(len(margin), -np.inf))
+    learned = noise.copy()
     for field in fields:
-        users, wanted = field.users, (of_field.alive & active)[field.clusters]
-        own, own_error = field.estimate(wanted) if wanted.any() else (X[users], error[users])
-        parts = np.stack([X[users], own.reshape(-1, *X.shape[1:]), flat.X[users]])
-        X[users] = mean = np.einsum("kp,pk...->k...", shares[users], parts)
-        apart = [user_power(x - mean) for x in parts]
-        errors = np.stack([error[users], own_error, flat.error[users]]) + apart
-        error[users] = np.vecdot(shares[users], errors.T)
-        noise[users] += shares[users, 1] * (field.likelihood.thermal - noise[users])
+        if (wanted := (field.progress.alive & active)[field.clusters]).any():
+            own, fitted.error[field.users] = field.estimate(wanted)
+            fitted.X[field.users] = own.reshape(-1, *X.shape[1:])
+            fitted.log_evidence[field.clusters[wanted]] = field.progress.evidence[
+                field.clusters[wanted]
+            ]
+            learned[field.users] = field.likelihood.thermal
+    own = np.where(tree.progress.alive, tree.progress.evidence, -np.inf)
+    fits = [Flat(X, error, np.where(tree.progress.rounds, own, 0)), fitted]
+    flat = flat_lmmse(tree.unrefined)
+    # A fixed prior's evidence is exact, where the others' flatters them.
+    plain = problem.cluster_sum(flat.log_evidence)
+    opposed = fields[0].progress.rounds > 0 if fields else False
+    fits.append(flat._replace(log_evidence=np.where(opposed, plain + margin, -np.inf)))
+    if given:
+        own = problem.cluster_sum(given.log_evidence)
+        fits.append(given._replace(log_evidence=own + _VOUCHED * margin * expit(own - plain)))
+    shares = problem.to_users(softmax([fit.log_evidence / margin for fit in fits], axis=0).T).T
+    mean = sum(share[:, None, None, None] * fit.X for share, fit in zip(shares, fits, strict=True))
+    error[:] = np.sum(shares * [fit.error + user_power(fit.X - mean) for fit in fits], axis=0)
+    X[:], noise[:] = mean, noise + shares[1] * (learned - noise)
 
 
 def hedge(tree: Tree, evidence: Array, X: Array, error: Array, noise: Array) -> Array:
-    """Take a white floor for channel and not for noise, where that risks less. Returns who, (K,)."""
+    """Take a white floor for channel and not for noise, for those (K,) who then risk less."""
     problem, quiet = tree.problem, quietest(tree.likelihood)
     flat = flat_lmmse(quiet)
     loss_if_noise = flat_lmmse(quiet, noise).error / (error + TINY)
@@ -60,7 +81,9 @@ def hedge(tree: Tree, evidence: Array, X: Array, error: Array, noise: Array) -> 
     # A floor shows as noise only beside a channel that leaves it over half of the rows.
     structured = evidence > problem.cluster_sum(flat.log_evidence) + tree.progress.margin
     load = problem.cluster_sum(1 / (loss_if_noise + TINY)) / problem.sizes
-    shown = problem.to_users(structured & (load < 1 / 2 - 2 / quiet.sensing.rows) | np.isinf(evidence))
+    shown = problem.to_users(
+        structured & (load < 1 / 2 - 2 / quiet.sensing.rows) | np.isinf(evidence)
+    )
     taken = (loss_if_channel > 2 * np.maximum(loss_if_noise, 2)) & ~shown & problem.live
     for mine, theirs in (X, flat.X), (error, flat.error), (noise, quiet.thermal):
         mine[taken] = theirs[taken]

@@ -23,6 +23,7 @@ SOFT, STIFF = 0.5, 4.0
 KINDS = {"-*--": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
 _ANTENNA_KINDS = {"-=--": STIFF / 2, "--==": STIFF / 2, "-~~-": STIFF / 2}
 _ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
+_QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 _EARLY = 16.0  # e-folds of power over the whole range of delays, for telling aliases apart
 
 
@@ -42,6 +43,12 @@ class Field:
     ) -> None:
         self.clusters, self.users, self.likelihood = clusters, users, likelihood
         self.linear, self.progress = linear, progress
+        if likelihood.learns_noise:
+            # The less of the channel the pilots see, the less it costs to take noise for channel.
+            seen = likelihood.sensing.pilots / likelihood.sensing.rows
+            likelihood.set_noise(
+                slice(None), np.maximum(likelihood.thermal * min(seen, 1) ** 2, _QUIET)
+            )
         self._size, self.power = len(users) // len(clusters), likelihood.power.copy()
         self._read_samples()
         self._z, self._freedom = np.zeros_like(self._y), np.ones(len(users))
@@ -74,7 +81,7 @@ class Field:
             self.progress.rounds[self.clusters] = 1
 
     def estimate(self, wanted: Array) -> tuple[Array, Array]:
-        """X (K, S, M, N) and its error variance (K,), for the users of the ``wanted`` (B,) clusters.
+        """X (K, S, M, N) and its error variance (K,), in the ``wanted`` (B,) clusters.
 
         A user's antennas are first turned to their principal axes, whose spectra differ the most.
         """
@@ -83,7 +90,7 @@ class Field:
         explained = (y - self._noise[:, None, None] * z) @ hermitian(z)
         powers, beams = np.linalg.eigh(explained + hermitian(explained))
         y, z = ((hermitian(beams) @ x).reshape(K * M, 1, *self._y.shape[2:]) for x in (y, z))
-        apart = M > 1 + (linear.bands.shape[1] > 1)
+        apart = 1 + (linear.bands.shape[1] > 1) < M
         g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
         g = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
         g = g.reshape(-1, *g.shape[2:])
@@ -130,6 +137,9 @@ class Field:
             residual = (
                 residual.reshape(likelihood.Y.shape) * np.sqrt(self.power)[:, None, None, None]
             )
+            if likelihood.learns_noise:  # the factors fit noise too, at about two nats a degree
+                spare = likelihood.count - freedom
+                freedom += np.minimum(cost.repeat(self._size) / self._size, spare) / 2
             likelihood.refine(users, residual[users].astype(likelihood.Y.dtype), freedom[users])
             self._read_samples()
 
@@ -210,7 +220,7 @@ class Field:
         """
         linear, B, G = self.linear, len(self.clusters), self.linear.lattice.shape[1]
         g = np.broadcast_to(linear.lattice.widths, (B, 1, *linear.lattice.shape))
-        sounded = self.likelihood.sensing.derived(pilot_power).any(axis=(0, 2, 3))
+        sounded = self.likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
         if sounded.all() or G == 1:
             return g.copy()
         aliases = abs2(fft.fft(sounded[linear.bands], G)).sum(axis=0)
@@ -269,7 +279,7 @@ def bounded(g: Array) -> Array:
 
 
 def distinct_share(y: Array) -> Array:
-    """(K,) the share of a user's antennas that count as evidence apart from the others, for y (K, M, ...)."""
+    """(K,) the share of a user's antennas that count as fresh evidence, for y (K, M, ...)."""
     y = y.reshape(*y.shape[:2], -1)
     gram = y @ hermitian(y)
     alike = (

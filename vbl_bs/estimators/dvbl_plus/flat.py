@@ -27,7 +27,7 @@ def flat_lmmse(likelihood: Likelihood, believed: Array | None = None) -> Flat:
 
 
 def quietest(likelihood: Likelihood) -> Likelihood:
-    """A copy with the lowest noise level that is as likely as the likeliest, give or take chance."""
+    """A copy with the lowest noise level that is within two deviations of the likeliest."""
     part = likelihood.of_users(np.arange(len(likelihood.Y)))
     levels = 2.0 ** np.arange(round(np.log2(NOISE_FLOOR)), 1)
     evidence = np.empty((len(levels), len(part.Y)))

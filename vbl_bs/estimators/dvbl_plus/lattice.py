@@ -54,7 +54,7 @@ class Lattice:
             self._to_even = np.kron(*map(fft.irfft, lags, self._even)).astype(self._real)
 
     def focus(self, g: Array) -> tuple[Lattice, Array]:
-        """A lattice that spends half of its points by the amplitude of g (..., *shape), and g on it."""
+        """A lattice that spends half of its points by the amplitude of g, and g on it."""
         edges, total = list(self.edges), g.reshape(-1, *self.shape).sum(axis=0, dtype=float)
         for side, old in enumerate(self.edges[: 4 if self.steered else 2]):
             power = np.moveaxis(total, side, 0).reshape(len(old) - 1, -1).sum(axis=1)
@@ -66,7 +66,7 @@ class Lattice:
     def correlation(self, g: Array, times: Array) -> Array:
         """(O, *shape) -> (O, times, subbands, A): at these lags, the weight of each even angle."""
         weights = along(g.astype(self._real, copy=False).reshape(*g.shape[:3], -1), [self._to_even])
-        lagged = np.empty((*weights.shape[:2], self.bins[1], weights.shape[3]), self.dtype)
+        lagged: Array = np.empty((*weights.shape[:2], self.bins[1], weights.shape[3]), self.dtype)
         lagged.real = self._delays.real.copy() @ weights
         if np.iscomplexobj(lagged):
             lagged.imag = self._delays.imag.copy() @ weights

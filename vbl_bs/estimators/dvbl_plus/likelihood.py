@@ -44,7 +44,7 @@ class Likelihood:
         self._outside, self._log_cells = np.zeros((2, users))
         self._measure_outside(slice(None))
         self.thermal, self.noise, self.power = np.empty((3, users), np.float32)
-        # A noise level that is far above all that was received cannot be right, nor can half be worse.
+        # A level that is far above all that was received is set aside, as if none were given.
         excess = self.weight * self.count * (np.log(problem.noise) + 1 / problem.noise - 1)
         refuted = (problem.noise > 1) & (excess > _REFUTED)
         self.set_noise(slice(None), np.where(refuted | self.learns_noise, 1 / 2, problem.noise))

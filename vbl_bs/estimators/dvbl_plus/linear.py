@@ -103,6 +103,12 @@ class Linear:
         )
         self._heard = abs2(self._tests).sum(axis=(0, 1))
 
+    def waves(self) -> Array:
+        """(N, polarisations x A): X for a plane wave from each even angle."""
+        rows: Array = np.eye(prod(self.grid), dtype=self.lattice.dtype)
+        ports = self._turn(rows.reshape(len(rows), self.grid[0], -1))
+        return self.lattice.responses(ports).reshape(len(rows), -1)
+
     def split(self, Y: Array) -> Array:
         """(K, S, frames, M, T) -> (K, M, J, n)."""
         pieces = np.moveaxis(Y, 3, 1)[:, :, self.bands]
@@ -124,7 +130,7 @@ class Linear:
         seed: int | None = None,
         times: Array = NEVER,
     ) -> Solved:
-        """For ``noise`` (O,) or (O, frames). A ``seed`` asks for probes, and ``times`` for the error."""
+        """``noise`` is (O,) or (O, frames). A ``seed`` asks for probes, ``times`` for the error."""
         # An owner with many columns can afford as many probes, and a small lattice more.
         count = max(_PROBES, _PROBED // g[0].size) * min(-(-y.shape[1] // 2), _PROBES)
         white = _orthogonal(y.shape[3], min(count, y.shape[3]) * (seed is not None), seed).astype(

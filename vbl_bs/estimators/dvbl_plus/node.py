@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta
 
-from vbl_bs.estimators import node
+from vbl_bs.estimators import node, priors
 from vbl_bs.estimators.dvbl_plus import choice
 from vbl_bs.estimators.dvbl_plus.field import Field
 from vbl_bs.estimators.dvbl_plus.flat import unseen
@@ -39,6 +39,7 @@ class DvblPlus(Node):
         ] = 0.08
 
     tracks = True
+    uses = "covariances", "uplink"
     batch = 8
 
     def __init__(self, problem: Problem, options: Any) -> None:
@@ -46,10 +47,10 @@ class DvblPlus(Node):
         self.likelihood = Likelihood(problem)
         samples = problem.cluster_sum(self.likelihood.count)
         self.of_tree = Progress(samples, options.tolerance)
-        self.of_field = Progress(samples, options.tolerance * _PASS)
+        self.of_field = Progress(samples, options.tolerance * _PASS / (1 + self.likelihood.adapts))
         self.tree = Tree(problem, self.likelihood, self.of_tree)
         self.tracking = Tracking(self.tree) if "memory" in problem.job.wanted else None
-        self.rounds = 0
+        self.given, self.rounds = priors.covariance_lmmse(problem), 0
         self.fields: list[Field] = []
         self.listener = Listener(len(problem.sizes), problem.sensing.rows)
         self.said = censor(self.tree.log_odds)
@@ -61,7 +62,8 @@ class DvblPlus(Node):
         waiting = ~self.active
         if self.tracking:  # a cluster whose users are all followed needs no field of its own
             self.tracking.step()
-            flags = ~self.tracking.following & problem.live, self.tracking.on_grid, self.tracking.moving
+            sure, moving = self.tracking.status()
+            flags = ~sure & problem.live, self.tracking.on_grid, moving
             afresh, on_grid, waiting = (problem.cluster_sum(flag) > 0 for flag in flags)
         if self.rounds == 1:
             of_tree.start(afresh | on_grid)
@@ -86,11 +88,14 @@ class DvblPlus(Node):
         likelihood, remarks = self.likelihood, {}
         X = (self.tree.gain[:, :, None] * self.tree.cavity.r).astype(self.problem.Y.dtype)
         error, noise = self.tree.error.astype(float), likelihood.thermal.astype(float)
-        if self.fields:
-            choice.average(self.tree, self.fields, self.active, X, error, noise)
+        if self.given or self.fields:
+            choice.average(self.tree, self.fields, self.given, self.active, X, error, noise)
         if likelihood.learns_noise:
             best = np.maximum(self.of_tree.evidence, self.of_field.evidence)
-            remarks["noise-unclear"] = choice.UNCLEAR, choice.hedge(self.tree, best, X, error, noise)
+            remarks["noise-unclear"] = (
+                choice.UNCLEAR,
+                choice.hedge(self.tree, best, X, error, noise),
+            )
         X, error = X.reshape(*self.problem.Y.shape[:-1], -1), np.maximum(error, unseen(likelihood))
         noise = noise if likelihood.learns_noise else likelihood.proven_noise()
         outcome = Outcome(X, error, noise, remarks=remarks)
@@ -105,7 +110,7 @@ class DvblPlus(Node):
         return {
             "cluster_support": self.tree.log_odds > 0,
             "common_support": self.tree.common > 1 / 2,
-            "on_grid": self.of_tree.alive,
+            "on_grid": self.of_tree.alive & (self.of_tree.evidence >= self.of_field.evidence),
         }
 
     def _start_fields(self, due: Array) -> None:
@@ -125,4 +130,7 @@ class DvblPlus(Node):
                 own = self.tree.unrefined.of_users(users)
                 linear = own.sensing.derived(linear_for, subbands, dtype)
                 self.fields.append(Field(clusters, users, own, linear, self.of_field))
+                self.fields[-1].g *= priors.first_weights(
+                    problem, users.reshape(-1, size), linear, self.given, self.tree.unrefined
+                )
                 self.of_field.start(clusters)

@@ -1,13 +1,13 @@
-"""The samples of a piece of the band: their covariance, and the products between them and the waves.
+"""The samples of a piece of the band, and their covariance for a given spectrum.
 
 A slot is a subband of a frame, with its T pilots. A piece's n samples run over its subbands, then
 the frames, then the pilots.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -69,14 +69,14 @@ class Piece:
         yield from (own.take(self.lags.places) for own in np.concatenate(blocks, axis=1))
 
     def adjoint(self, z: Array) -> Array:
-        """The pilots' adjoint: (columns, n) -> (frames, subbands, columns x polarisations, ports)."""
+        """(columns, n) -> (frames, subbands, columns x polarisations, ports or even angles)."""
         h = z.reshape(len(z), *self._slots).transpose(2, 1, 0, 3) @ self._back
         return np.reshape(h, (*h.shape[:2], len(z) * self.responses.shape[2], -1))
 
     def shared_with(self, before: Array, after: Array, tests: Array) -> Array:
-        """(tests, n): the samples' covariance with what ``tests`` would receive on the subbands ``places``.
+        """(n, tests): the samples' covariance with what the pilots ``tests`` would receive.
 
-        ``before`` and ``after`` (frames, subbands, A) are the correlations at opposite lags in time.
+        ``before`` and ``after`` (frames, subbands, A) are the correlations at opposite lags.
         """
         subbands, frames, pilots = self._slots
         # Both even and odd subbands are tested, so that a comb of pilots hides no error.
@@ -105,7 +105,7 @@ class Piece:
         return np.asarray(correlation @ table.reshape(-1, b.shape[-1]).T)
 
 
-def batched(x: Array, most: int) -> Iterator[Array]:
+def batched(x: Any, most: int) -> Iterator[Any]:
     """x in runs of at most ``most`` along its first axis."""
     return (x[first : first + most] for first in range(0, len(x), most))
 

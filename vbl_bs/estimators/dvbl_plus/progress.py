@@ -1,4 +1,4 @@
-"""The rule for stopping and the rule for choosing a prior. Both read each cluster's log-evidence."""
+"""The rule for stopping and the rule for dropping a prior. Both read the log-evidence."""
 
 from __future__ import annotations
 

@@ -35,7 +35,9 @@ class Tree:
         self.problem, self.likelihood, self.progress = problem, likelihood, progress
         self.cavity = Cavity(likelihood)
         # Coarse cells are matched to each prior apart, and at first to the flat one.
-        self.unrefined = likelihood.of_users(np.arange(len(problem.Y))) if likelihood.coarse else likelihood
+        self.unrefined = (
+            likelihood.of_users(np.arange(len(problem.Y))) if likelihood.coarse else likelihood
+        )
         count, sensing, levels = len(problem.sizes), likelihood.sensing, len(_LEVELS)
         self._columns = likelihood.weight * likelihood.Y.shape[2]
         rate = _RESOLVED * min(sensing.pilots / sensing.rows, 1)
@@ -140,7 +142,7 @@ class Tree:
             np.stack([explained, determined, information], axis=1)
         ).swapaxes(0, 1)
         old, count = self.levels, np.sign(np.arange(len(_LEVELS), dtype=np.float32)) + TINY
-        # An active level is held near its start by one row's worth, and the idle one may reach zero.
+        # One row's worth holds an active level near its start. The idle one may reach zero.
         ratio = (
             (explained + count * np.minimum(old, 2 * self._levels_start))
             / old
@@ -149,7 +151,7 @@ class Tree:
         echo = 1 + sensing.rows / sensing.pilots  # a level under all rows also raises their tau
         speed = np.maximum((determined + count) / (information * echo + count), 1)
         step = scoring_step(np.maximum(ratio, NOISE_FLOOR), speed)
-        self.levels = np.clip(old * np.maximum(step, _LEVELS[-2]), NOISE_FLOOR**2, 2 * sensing.rows)
+        self.levels = np.clip(old * np.maximum(step, _LEVELS[1]), NOISE_FLOOR**2, 2 * sensing.rows)
 
 
 def _mix(rate: float) -> Array:

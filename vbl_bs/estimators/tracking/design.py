@@ -11,7 +11,6 @@ from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.tracking.state import State
 from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.tune import P
 
 _EXPLORED = 0.01  # the power expected from any direction, as a share of the mean
 
@@ -30,22 +29,28 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
     """
     memory = getattr(estimate, "memory", None)
     if memory is None or estimate.algorithm != "dvbl-plus":
-        raise InputError("design_pilots needs an Estimate of dvbl-plus that was made with track=True")
+        raise InputError(
+            "design_pilots needs an Estimate of dvbl-plus that was made with track=True"
+        )
     if not isinstance(count, int | np.integer):
         raise InputError(f"count is {count!r}: give a whole number of pilots")
     limits.check_count("pilots", count)
     subbands, _, antennas = memory.shape
-    B = sum((_covariance(State.read(state), memory.basis, antennas) for state in memory.states), np.zeros((antennas, antennas)))
+    B = sum(
+        (_covariance(State.read(state), memory.basis, antennas) for state in memory.states),
+        np.zeros((antennas, antennas)),
+    )
     powers, directions = np.linalg.eigh(B)
-    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + P("exp", _EXPLORED)) ** P("alpha", 1 / 4)
-    rng = np.random.default_rng([zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())])
+    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** 1 / 4
+    rng = np.random.default_rng(
+        [zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())]
+    )
     runs = -(-subbands * count // antennas)
     W = np.linalg.qr(complex_normal(rng, (runs, antennas, min(antennas, subbands * count)))).Q
     Q = ((directions * gains) @ W).swapaxes(0, 1).reshape(antennas, -1)[:, : subbands * count]
     Q = Q.reshape(antennas, subbands, count).swapaxes(0, 1)
-    if phase_only:  # the nearest phases lose some of the aim, which a few more projections restore
-        shaping = (directions * np.sqrt(gains)) @ hermitian(directions)
-        Q = np.exp(1j * np.angle(shaping @ np.exp(1j * np.angle(Q))))
+    if phase_only:
+        Q = np.exp(1j * np.angle(Q))
     Q /= np.linalg.norm(Q, axis=1, keepdims=True)
     return np.asarray(Q if subbands > 1 else Q[0])
 
@@ -54,12 +59,22 @@ def _covariance(state: State, basis: Basis, antennas: int) -> Array | float:
     """E[H^H H] (N, N) of one user, at unit power."""
     if state.spectrum and basis.grid:
         polarisations, *sides = basis.grid
-        lattice = Lattice((1, 1, *sides), True, complex, [*Lattice((1, 1, 1, 1), True, complex).edges[:2], *state.spectrum.edges[2:]])
-        weights = lattice.correlation(state.spectrum.g.sum(axis=(0, 1))[None, None, None], np.zeros(1))
+        lattice = Lattice(
+            (1, 1, *sides),
+            True,
+            complex,
+            [*Lattice((1, 1, 1, 1), True, complex).edges[:2], *state.spectrum.edges[2:]],
+        )
+        weights = lattice.correlation(
+            state.spectrum.g.sum(axis=(0, 1))[None, None, None], np.zeros(1)
+        )
         waves = lattice.responses(np.eye(antennas // polarisations))
         return np.kron(np.eye(polarisations), (waves * weights.ravel()) @ hermitian(waves))
-    if not (state.rows or state.spectrum):
+    if state.spectrum:
+        g = state.spectrum.g.sum(axis=(0, 1)).ravel()
+    elif state.rows:
+        g = state.rows.variances
+    else:
         return 0.0
-    g = state.spectrum.g.sum(axis=(0, 1)).ravel() if state.spectrum else state.rows.variances
     columns = basis.analyse(np.eye(antennas))
     return np.asarray((columns * (antennas * g / g.sum())) @ hermitian(columns))

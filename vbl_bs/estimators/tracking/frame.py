@@ -15,7 +15,7 @@ from vbl_bs.signal.algebra import Array, abs2, user_power
 
 
 class Tracking:
-    """The past of a node's K users. ``on_grid`` (K,) marks those whose tree was still in the race."""
+    """The past of a node's K users. ``on_grid`` (K,) marks those whose tree still counted."""
 
     def __init__(self, tree: Tree) -> None:
         self.tree, self.problem = tree, tree.problem
@@ -28,43 +28,42 @@ class Tracking:
         for tracker in self._trackers:
             tracker.step()
 
-    @property
-    def following(self) -> Array:
-        """(K,) the users whose window is still of use."""
-        following = np.zeros(len(self.on_grid), bool)
+    def status(self) -> tuple[Array, Array]:
+        """(K,) who is followed beyond doubt, and who needs another pass."""
+        sure, moving = np.zeros((2, len(self.on_grid)), bool)
         for tracker in self._trackers:
-            following[tracker.users] = tracker.following
-        return following
-
-    @property
-    def moving(self) -> Array:
-        """(K,) the users who need another pass."""
-        moving = self.following
-        for tracker in self._trackers:
-            moving[tracker.users] &= tracker.passes > 0
-        return moving
+            sure[tracker.users] = tracker.following & (tracker.doubt == 1)
+            moving[tracker.users] = tracker.following & (tracker.passes > 0)
+        return sure, moving
 
     def conclude(self, alone: Outcome, estimated: Array, fields: list[Field]) -> Outcome:
-        """The better of each user's window and of the frame ``alone``, where that was ``estimated`` (K,)."""
+        """The better of each user's window and, where ``estimated`` (K,), the frame ``alone``."""
         problem, tree = self.problem, self.tree
         assert alone.error_var is not None
         assert alone.noise is not None
         X, error, noise = alone.X.copy(), alone.error_var.copy(), alone.noise.copy()
-        # With no spectrum, the channel is taken to fade at one rate. At first nothing is known of it.
+        # With no spectrum, the whole channel fades at one rate, which at first is unknown.
         step = rows.coherence(problem, X) if problem.history else np.full(len(X), 1 / 2)
         kept = step ** (problem.ahead / (problem.history[-1].age or 1) if problem.history else 1)
         ahead, ahead_var = X * kept[:, None, None, None], error + (1 - kept**2) * user_power(X)
         spectra = self._first_spectra(X, error, noise, fields, (step > 1 / 2) & estimated)
         for tracker in self._trackers:
-            for place in np.flatnonzero(tracker.following * (not tracker.passes)):
+            for place in np.flatnonzero(tracker.following * (not tracker.passes)).tolist():
                 user = tracker.users[place]
-                spectra[user] = spectrum = tracker.spectrum(place)
+                spectrum = tracker.spectrum(place)
                 if not estimated[user] or tracker.error[0, place] < error[user]:
+                    spectra[user] = spectrum
                     X[user], ahead[user] = tracker.X[:, place]
                     error[user], ahead_var[user] = tracker.error[:, place]
-                    noise[user] = noise[user] if problem.job.noise_known else spectrum.noise / problem.scale[user] ** 2
-                elif step[user] < 1 / 2 and tracker.error[0, place] > 2 * error[user]:
-                    spectra[user] = None  # the tree does far better, and the past has no more to give
+                    noise[user] = (
+                        noise[user]
+                        if problem.job.noise_known
+                        else spectrum.noise / problem.scale[user] ** 2
+                    )
+                elif tracker.doubt[place] == 1 and (
+                    step[user] > 1 / 2 or tracker.error[0, place] < 2 * error[user]
+                ):
+                    spectra[user] = spectrum  # it is behind, but may still catch up
         clusters = problem.to_users(np.arange(len(problem.sizes)))
         memory = [
             bytes(State(rows.remember(tree, k, b) if tree.progress.alive[b] else None, spectra[k]))
@@ -73,19 +72,43 @@ class Tracking:
             for k, b in enumerate(clusters)
         ]
         window = np.array([window_for(problem) - 1 if spectrum else 1 for spectrum in spectra])
-        return replace(alone, X=X, error_var=error, noise=noise, memory=memory, window=window, X_ahead=ahead, ahead_var=ahead_var)
+        return replace(
+            alone,
+            X=X,
+            error_var=error,
+            noise=noise,
+            memory=memory,
+            window=window,
+            X_ahead=ahead,
+            ahead_var=ahead_var,
+        )
 
-    def _first_spectra(self, X: Array, error: Array, noise: Array, fields: list[Field], coherent: Array) -> list[Spectrum | None]:
-        """Each user's from this frame alone: its field's, or its rows' if its channel is ``coherent``."""
+    def _first_spectra(
+        self, X: Array, error: Array, noise: Array, fields: list[Field], coherent: Array
+    ) -> list[Spectrum | None]:
+        """From this frame alone: each user's field, or its rows if its channel is ``coherent``."""
         problem = self.problem
         power, noise = (user_power(X) + error) * problem.unit**2, noise * problem.scale**2
         spectra: list[Spectrum | None] = [None] * len(X)
-        for user in np.flatnonzero(coherent):
-            even = self.tree.likelihood.sensing.of_users([user]).derived(linear_for, X.shape[1], np.complex64).lattice
-            g, rows_ = np.zeros(even.shape, np.float32), abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user]
+        for user in np.flatnonzero(coherent).tolist():
+            even = (
+                self.tree.likelihood.sensing.of_users([user])
+                .derived(linear_for, X.shape[1], np.complex64)
+                .lattice
+            )
+            g, rows_ = (
+                np.zeros(even.shape, np.float32),
+                abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user],
+            )
             g[..., :: even.shape[2] // even.bins[2], :: even.shape[3] // even.bins[3]] = rows_
-            spectra[user] = first_spectrum(even, g + g.min(where=g > 0, initial=np.inf) / 100, power[user], noise[user])
+            spectra[user] = first_spectrum(
+                even, g + g.min(where=g > 0, initial=np.inf) / 100, power[user], noise[user]
+            )
         for field in fields:
             for user, lattice, g in field.spectra():
-                spectra[user] = first_spectrum(lattice, g, power[user], noise[user]) if problem.live[user] else None
+                spectra[user] = (
+                    first_spectrum(lattice, g, power[user], noise[user])
+                    if problem.live[user]
+                    else None
+                )
         return spectra

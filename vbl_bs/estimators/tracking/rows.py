@@ -7,7 +7,6 @@ from vbl_bs.estimators.posterior import marginal
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.tracking.state import Rows
 from vbl_bs.signal.algebra import Array, abs2
-from vbl_bs.tune import P
 
 _FADE = 0.9  # of the log-likelihoods, in each frame
 _SURE = 12.0  # nats: the most that the past holds against a level, so that a row can still change
@@ -26,15 +25,17 @@ def resume(tree: Tree, remembered: list[Rows | None]) -> None:
     known = np.flatnonzero([rows is not None for rows in remembered])
     if not len(known):
         return
-    levels, log_fits, variances, thermal = map(np.stack, zip(*filter(None, remembered), strict=True))
+    levels, log_fits, variances, thermal = map(
+        np.stack, zip(*filter(None, remembered), strict=True)
+    )
     likelihood, cavity = tree.likelihood, tree.cavity
     first = likelihood.thermal.copy()
     if likelihood.learns_noise:
         likelihood.set_noise(known, thermal)
-    g = likelihood.power[known, None] * (variances + P("rnew", _NEW_POWER))
+    g = likelihood.power[known, None] * (variances + _NEW_POWER)
     sensing, noise = likelihood.sensing.of_users(known), likelihood.noise[known]
     s, q, _ = marginal(sensing, g, noise, likelihood.Y[known])
-    kept = abs2(q).mean(axis=2).sum(axis=(1, 2)) < P("rsur", _SURPRISE) * s.sum(axis=(1, 2))
+    kept = abs2(q).mean(axis=2).sum(axis=(1, 2)) < _SURPRISE * s.sum(axis=(1, 2))
     users, others = known[kept], known[~kept]
     if likelihood.learns_noise:
         likelihood.set_noise(others, first[others])
@@ -51,4 +52,9 @@ def coherence(problem: Problem, X: Array) -> Array:
     expected = last.sensing.forward(X * problem.unit[:, None, None, None]).reshape(len(X), -1)
     found = (last.Y * last.unit[:, None, None, None]).reshape(len(X), -1)
     overlap = np.vecdot(expected, found).real
-    return np.clip(np.divide(overlap, abs2(expected).sum(axis=1), where=overlap > 0, out=np.zeros(len(X))), 0, 1)
+    share: Array = np.clip(
+        np.divide(overlap, abs2(expected).sum(axis=1), where=overlap > 0, out=np.zeros(len(X))),
+        0,
+        1,
+    )
+    return share

@@ -14,7 +14,6 @@ from vbl_bs.estimators.dvbl_plus.lattice import Lattice, widths
 from vbl_bs.estimators.payloads import pack, unpack
 from vbl_bs.estimators.tracking.record import Record
 from vbl_bs.signal.algebra import Array
-from vbl_bs.tune import P
 
 _STEP = 0.25  # nats, about 1 dB
 _NOTHING = np.zeros(0, np.float32)
@@ -51,11 +50,16 @@ class State(NamedTuple):
         rows, spectrum = [_NOTHING] * 4, []
         if self.rows:
             levels, log_fits, variances, noise = self.rows
-            rows = [levels, np.rint(-log_fits / _STEP).astype(np.uint8), _to_bytes(variances), np.array(noise)]
+            rows = [
+                levels,
+                np.rint(-log_fits / _STEP).astype(np.uint8),
+                _to_bytes(variances),
+                np.array(noise),
+            ]
         if self.spectrum:
             edges, g, *numbers, record = self.spectrum
             total = g.sum(axis=0) / widths(edges[1:])
-            total = np.maximum(total, P('fl', 2e-3))  # the same for all idle points, which then take no room
+            total = np.maximum(total, 2e-3)  # the same for all idle points, which then take no room
             by_delay, by_angle = (g.sum(axis=sides) for sides in ((2, 3), (1,)))
             planes = total, by_delay / by_delay.sum(axis=0), by_angle / by_angle.sum(axis=0)
             spectrum = [np.array(numbers), *map(_to_bytes, planes), *record]
@@ -67,7 +71,11 @@ class State(NamedTuple):
         if not payload:
             return cls()
         levels, log_fits, variances, noise, *rest = unpack(zlib.decompress(payload))
-        rows = Rows(levels, np.float32(-_STEP) * log_fits, _from_bytes(variances), float(noise)) if len(levels) else None
+        rows = (
+            Rows(levels, np.float32(-_STEP) * log_fits, _from_bytes(variances), float(noise))
+            if len(levels)
+            else None
+        )
         if not rest:
             return cls(rows)
         total, by_delay, by_angle = map(_from_bytes, rest[1:4])
@@ -77,7 +85,9 @@ class State(NamedTuple):
         # Proportional fitting, which assumes no more than the three sums say.
         g *= (by_angle / by_angle.sum(axis=0) * total.sum(axis=0) / g.sum(axis=1))[:, None]
         g *= total / g.sum(axis=0)
-        return cls(rows, Spectrum([edge.astype(float) for edge in rest[6:]], g, *rest[0].tolist(), Record(*rest[4:6])))
+        power, noise, interval, span, misfit = rest[0].tolist()
+        edges, record = [edge.astype(float) for edge in rest[6:]], Record(*rest[4:6])
+        return cls(rows, Spectrum(edges, g, power, noise, interval, span, misfit, record))
 
 
 def first_spectrum(lattice: Lattice, g: Array, power: float, noise: float) -> Spectrum:
@@ -86,10 +96,10 @@ def first_spectrum(lattice: Lattice, g: Array, power: float, noise: float) -> Sp
 
 
 def _to_bytes(x: Array) -> Array:
-    steps = np.log(x.max() / np.maximum(x, np.finfo(np.float32).tiny ** 0.5)) / P("q", _STEP)
+    steps = np.log(x.max() / np.maximum(x, np.finfo(np.float32).tiny ** 0.5)) / _STEP
     return np.asarray(np.minimum(np.rint(steps), 255), np.uint8)
 
 
 def _from_bytes(steps: Array) -> Array:
-    x = np.exp(np.float32(-P("q", _STEP)) * steps)
+    x = np.exp(np.float32(-_STEP) * steps)
     return np.asarray(x / x.mean())
