@@ -52,10 +52,25 @@ def test_old_csi_meets_the_channel_of_a_later_frame(lab):
     assert means["aged_nmse_db"][1] == pytest.approx(vbl_bs.nmse_db(frame.H[None], later[None]))
 
 
+def test_a_prediction_with_designed_pilots_is_that_of_a_loop_written_out(lab):
+    cell = SMALL | {"speed_kmh": 10, "pilots": 4, "pilot_kind": "designed"}
+    means = sweep(
+        lab, cell, "trials = 1\nframes = 3\nskip_frames = 2\npredict = 1\nmetrics = 'aged_nmse_db'"
+    )
+    source, Q, last = open_source(Config.parse(cell)), None, True
+    for index in range(3):
+        frame = source.frame(0, index, Q)
+        (last,) = vbl_bs.stream([frame], array=cell["array"], track=last, predict=1)
+        Q = vbl_bs.design_pilots(last, 4)
+    expected = vbl_bs.nmse_db(last.H_ahead[None], source.ahead(0, 2, 1)[None])
+    assert means["aged_nmse_db"] == pytest.approx([expected], abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("head", "cause"),
     [
         ("skip_frames = 1", "none to score"),
+        ("predict = 1\ncsi_age = 2", "predict and csi_age differ"),
         ("csi_age = 0.5", "not known 0.5 frames later"),
         ("algorithm = 'etype2'\ncombination = 9", "combination = 9"),
         ("algorithm = ['etype2', 'ls']\ncombination = 2", "another algorithm's option"),
