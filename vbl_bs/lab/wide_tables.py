@@ -83,7 +83,8 @@ def _cell(value: float, metric: str) -> str:
         return ""
     if metric in METRICS and METRICS[metric].scale == "db":
         return f"{value:.1f}"
-    return f"{value:,.0f}" if abs(value) >= 99.95 or (value > 1 and value % 1 == 0) else f"{value:#.3g}"
+    whole = abs(value) >= 99.95 or (value > 1 and value % 1 == 0)
+    return f"{value:,.0f}" if whole else f"{value:#.3g}"
 
 
 def markdown(tables: list[WideTable], math: bool = False) -> str:
