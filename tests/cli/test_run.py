@@ -213,3 +213,30 @@ def test_training_on_the_scored_channels_is_remarked_on(cli):
     assert "flatters" in cli.text(f"{line} --train sample:uma-rays")
     assert cli.json(f"{line} --train sample:uma-rays")["nmse_db"] < cli.json(line)["nmse_db"]
     assert "64 antennas, not 256" in cli.refusal(f"{line} --train sample:uma")
+
+
+MOVING = "run nr-moving --frames 6 --select user=:4 --set subbands=8 --set speed_kmh=30"
+
+
+def test_a_prediction_is_written_and_scored_beside_the_last_estimate(cli):
+    summary, result = cli.result(f"{MOVING} --set pilots=16 --predict 1")
+    later = cli.result(f"{MOVING} --frames 7 --set pilots=1")[1]["H"][1:]
+    assert summary["ahead_nmse_db"] == pytest.approx(vbl_bs.nmse_db(result["H_ahead"], later))
+    assert summary["held_nmse_db"] == pytest.approx(vbl_bs.nmse_db(result["H_hat"], later))
+    assert summary["ahead_nmse_db"] < summary["held_nmse_db"]
+    assert result["ahead_var"].shape == (6, 4)
+    assert (result["ahead_var"] > 0).all()
+
+
+@pytest.mark.parametrize("kind", ["designed", "designed-phase"])
+def test_designed_pilots_are_those_of_the_last_estimate(cli, kind, monkeypatch):
+    designs, design = [], vbl_bs.design_pilots
+    monkeypatch.setattr(
+        vbl_bs, "design_pilots", lambda *a, **k: designs.append(design(*a, **k)) or designs[-1]
+    )
+    summary, result = cli.result(f"{MOVING} --set pilot_kind={kind}")
+    assert len(designs) == 5
+    assert all((sent == Q).all() for sent, Q in zip(result["Q"][1:], designs, strict=True))
+    assert (np.ptp(abs(result["Q"])) < 1e-6) == (kind == "designed-phase")
+    again = cli.json("estimate result.npz --track")
+    assert again["nmse_db"] == pytest.approx(summary["nmse_db"], abs=0.1)
