@@ -29,7 +29,8 @@ def dvbl_plus(frame):
 
 def gamma_map(frame):
     """MNE's solver is real, so each complex row is a group of two real ones."""
-    Phi, Y = textbook.whitened_model(frame)
+    (Phi,), Y = textbook.whitened_model(frame)
+    Y = Y[:, 0]
     gain = np.stack([np.vstack([Phi.real, Phi.imag]), np.vstack([-Phi.imag, Phi.real])], axis=-1)
     gain = gain.reshape(len(gain), -1)
     X = np.zeros((len(Y), gain.shape[1], Y.shape[2]))
@@ -37,7 +38,7 @@ def gamma_map(frame):
         stacked = np.vstack([y.real, y.imag])
         found, active = _gamma_map_opt(stacked, gain, 0.5, tol=1e-3, group_size=2, verbose=False)
         x[active] = found
-    return textbook.channels(frame, X[:, 0::2] + 1j * X[:, 1::2])
+    return textbook.channels(frame, X[:, None, 0::2] + 1j * X[:, None, 1::2])
 
 
 SOLVERS = {

@@ -183,8 +183,7 @@ def test_the_linear_core_is_the_dense_solve(rng, array, subbands, sets, pilots, 
     np.testing.assert_allclose(basis.synthesise(X), mean, atol=1e-8)
     shared = (waves(wanted) * variances) @ A.conj().T
     left = 1 - np.vecdot(shared, shared @ np.linalg.inv(C)).real.mean(axis=(0, 2))
-    found = (np.vdot(y[0, :, 0].T, z).real + 1) / (z.size + 1)
-    np.testing.assert_allclose(solved.error[:, 0], found * left, rtol=0.4)
+    np.testing.assert_allclose(solved.error[:, 0], left, rtol=0.4)
 
 
 def test_truncated_moments_hold_far_into_the_tails():

@@ -14,7 +14,7 @@ from vbl_bs.signal.algebra import Array, user_power
 
 _ALIKE = 0.35  # the correlation of neighbouring rows' log-energies, off the grid
 _AT_STAKE = 3.0  # nats of odds that are worth a try, for each nat of error above the noise
-_VOUCHED = 5.0  # margins in favour of a given covariance, if it beats the flat prior
+_VOUCHED = 5.0  # margins in favour of a given covariance, unless it trails the flat prior
 UNCLEAR = (
     "the samples cannot tell noise from a rich channel, so all of it was taken for channel, as "
     "least squares would: give noise_var, or send more pilots than there are antennas"
@@ -65,7 +65,9 @@ def average(
     fits.append(flat._replace(log_evidence=np.where(opposed, plain + margin, -np.inf)))
     if given:
         own = problem.cluster_sum(given.log_evidence)
-        fits.append(given._replace(log_evidence=own + _VOUCHED * margin * expit(own - plain)))
+        fits.append(
+            given._replace(log_evidence=own + _VOUCHED * margin * expit(own - plain + margin))
+        )
     shares = problem.to_users(softmax([fit.log_evidence / margin for fit in fits], axis=0).T).T
     mean = sum(share[:, None, None, None] * fit.X for share, fit in zip(shares, fits, strict=True))
     error[:] = np.sum(shares * [fit.error + user_power(fit.X - mean) for fit in fits], axis=0)

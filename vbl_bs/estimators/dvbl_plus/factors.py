@@ -64,7 +64,8 @@ class Factor:
         self._c = c = np.clip(c * step, 1 / _RANGE, _RANGE)
         self._centre = 1 / np.mean(1 / c, _ALL, keepdims=True)  # a fixed one would hold gaps up
         self._value = along(c, self._bumps)
-        return self._value / old, along(1 + curvature / determined * (step - 1), self._bumps)
+        share = np.minimum(curvature / determined, 1)
+        return self._value / old, along(1 - share + share * step, self._bumps)
 
     def review(self, information: Array) -> Array:
         """Learn the stiffness. Returns (B,) the cost in log-evidence, by Laplace's method."""
@@ -94,11 +95,11 @@ def learn(
 ) -> tuple[Array, Array, Array]:
     """Update the factors in turn, each on what those before it have left unexplained.
 
-    Returns the change of g, that of the samples' variance, and (B,) the cost in log-evidence.
+    Returns the change of g, that of the samples' variance, and each factor's cost (F, B).
     """
     grown = taken = np.ones(1, np.float32)
-    cost = np.zeros(len(sums.explained))
-    for factor in factors:
+    costs = np.zeros((len(factors), len(sums.explained)))
+    for factor, cost in zip(factors, costs, strict=True):
         # The overall scale takes MacKay's plain step, as no point can move it alone.
         explained, determined = (x.sum(_POINTS, keepdims=True) + 1 for x in sums[:2])
         scale = explained / determined
@@ -110,7 +111,7 @@ def learn(
             share = change / variance
             moved = sums.explained * (share / variance), sums.determined * share
             sums = Sums(*moved, sums.curvature * share**2, sums.information)
-    return grown, taken, cost
+    return grown, taken, costs
 
 
 def sums_of(explained: Array, each: Array, columns: float, repeats: int, bins: Array) -> Sums:

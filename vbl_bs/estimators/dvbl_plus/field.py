@@ -46,16 +46,19 @@ class Field:
         if likelihood.learns_noise:
             # The less of the channel the pilots see, the less it costs to take noise for channel.
             seen = likelihood.sensing.pilots / likelihood.sensing.rows
-            likelihood.set_noise(
-                slice(None), np.maximum(likelihood.thermal * min(seen, 1) ** 2, _QUIET)
-            )
+            noise = likelihood.thermal * min(seen, 1) ** 2
+            likelihood.set_noise(slice(None), np.maximum(noise, _QUIET))
         self._size, self.power = len(users) // len(clusters), likelihood.power.copy()
         self._read_samples()
         self._z, self._freedom = np.zeros_like(self._y), np.ones(len(users))
+        # The fewer the samples to a bin, the smaller a pass's gain beside all that is still to come.
+        sampled = np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0])
+        self._pace = min(sampled, 1 / 4 if linear.lattice.movable else 1 / 2)
         self._distinct = distinct_share(self._y)
-        self._passes, self._spent, self._cost = 0, np.zeros(len(clusters)), np.zeros(len(clusters))
+        self._passes, self._spent, self._cost = 0, *np.zeros((2, 1, len(clusters)))
         self._lay([linear.lattice] * len(clusters))
-        self.g = self._start()
+        self.g = np.tile(linear.lattice.widths, (len(clusters), 1, 1, 1, 1, 1))
+        self._dealias()
 
     def step(self) -> None:
         """One pass, for the clusters that are still moving."""
@@ -75,10 +78,11 @@ class Field:
         each = self.g * linear.energy(lattices, drawn).reshape(B, shared, -1, *shape).mean(axis=2)
         self._learn(moving, self.g * energy, each)
         if self._passes == WARM_UP and linear.lattice.movable:
+            self._dealias()
             lattices, spectra = zip(*map(Lattice.focus, self.lattices, self.g), strict=True)
-            self.g, self._spent, self._cost = np.stack(spectra), self._cost, np.zeros(B)
+            self.g, self._spent, self._cost = np.stack(spectra), self._cost, 0 * self._cost
             self._lay(list(lattices))
-            self.progress.rounds[self.clusters] = 1
+            self.progress.rounds[self.clusters] = 1  # new factors need a warm-up of their own
 
     def estimate(self, wanted: Array) -> tuple[Array, Array]:
         """X (K, S, M, N) and its error variance (K,), in the ``wanted`` (B,) clusters.
@@ -90,18 +94,18 @@ class Field:
         explained = (y - self._noise[:, None, None] * z) @ hermitian(z)
         powers, beams = np.linalg.eigh(explained + hermitian(explained))
         y, z = ((hermitian(beams) @ x).reshape(K * M, 1, *self._y.shape[2:]) for x in (y, z))
-        apart = 1 + (linear.bands.shape[1] > 1) < M
+        apart = M > (2 if linear.bands.shape[1] > 1 else 1)  # with delays, two gain nothing by it
         g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
-        g = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
+        g, white = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
         g = g.reshape(-1, *g.shape[2:])
-        z, _, _, error = linear.solve(
-            lattices, g, self._noise.repeat(len(g) // K), self._by(len(g), y), times=NOW
-        )
-        X = linear.channel(lattices, g, z, NOW)
-        X = beams[:, None] @ linear.join(X.reshape(K, M, *X.shape[-3:]))
-        return X * np.sqrt(self.power)[:, None, None, None], error.reshape(K, -1).mean(
-            1
-        ) * self.power
+        y, noise = self._by(len(g), y), self._noise.repeat(len(g) // K)
+        z, _, _, error = linear.solve(lattices, g, noise, y, times=NOW)
+        X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
+        # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
+        explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
+        scale = np.where(white.repeat(self._size), 1, (explained + 1) / (self._freedom * M + 1))
+        error = error.reshape(K, -1).mean(axis=1) * scale * self.power
+        return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
 
     def spectra(self) -> Iterator[tuple[int, Lattice, Array]]:
         """Each user for whom the field is in the race, with its lattice and spectrum."""
@@ -117,26 +121,17 @@ class Field:
         users, residual = np.flatnonzero(moving.repeat(self._size)), z * noise[:, None, None, None]
         used = np.maximum(y[0, 0].size - noise * abs2(drawn).sum(axis=(1, 2, 3)), 0) * y.shape[1]
         # The spectrum's overall scale lags behind its shape, and hardly moves the estimate.
-        ratio = (np.vecdot(y - residual, z).real.sum(axis=(1, 2)) + 1) / (used + 1)
+        ratio = (explained_by(y, z, noise) + 1) / (used + 1)
         fit = misfit - (used + 1) * (ratio - 1 - np.log(abs(ratio)))
         fit, freedom = self._log_evidence(fit), linear.once * used.repeat(K // len(y)) * len(y) / K
-        cost, total = (
-            self._spent + self._cost,
-            likelihood.weight * self._by(len(moving), freedom).sum(axis=1),
-        )
-        self.progress.record(
-            self.clusters[moving],
-            fit[moving],
-            cost[moving],
-            total[moving]
-            * min(np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0]), 1 / 2),
-        )
+        cost, total = self._spent.sum(0) + self._cost.sum(0), self._by(len(moving), freedom).sum(1)
+        total *= likelihood.weight * self._pace
+        self.progress.record(self.clusters[moving], fit[moving], cost[moving], total[moving])
         self._z[users], self._freedom[users] = z.reshape(self._z.shape)[users], freedom[users] / M
         if likelihood.adapts:
             residual = linear.join(residual.reshape(K, M, *linear.bands.shape, -1))
-            residual = (
-                residual.reshape(likelihood.Y.shape) * np.sqrt(self.power)[:, None, None, None]
-            )
+            residual = residual.reshape(likelihood.Y.shape)
+            residual *= np.sqrt(self.power)[:, None, None, None]
             if likelihood.learns_noise:  # the factors fit noise too, at about two nats a degree
                 spare = likelihood.count - freedom
                 freedom += np.minimum(cost.repeat(self._size) / self._size, spare) / 2
@@ -149,20 +144,14 @@ class Field:
         apart, weight = explained.shape[1], self.likelihood.weight
         columns = weight * self._y.shape[1] * self._size / apart
         sums = sums_of(weight * explained, each, columns, self.linear.repeats, self._bins)
-        sums = Sums(
-            *(
-                x
-                * self._by(len(each) * apart, self._distinct).mean(1).reshape(-1, apart, 1, 1, 1, 1)
-                for x in sums
-            )
-        )
+        distinct = self._distinct.reshape(len(each), apart, -1, 1, 1, 1, 1).mean(axis=2)
+        sums = Sums(*(x * distinct for x in sums))
         pooled = Sums(*(x.sum(axis=1, keepdims=True) * (apart // x.shape[1]) for x in sums))
-        grown, taken, self._cost = learn(
-            self._of_cluster, pooled, self.linear.room * columns * apart, stride
-        )
+        room = self.linear.room * columns
+        grown, taken, self._cost = learn(self._of_cluster, pooled, room * apart, stride)
         if self._passes >= WARM_UP:
             sums = sums._replace(explained=sums.explained / taken)
-            more, rest, cost = learn(self._of_user, sums, self.linear.room * columns, stride)
+            more, rest, cost = learn(self._of_user, sums, room, stride)
             grown, self._cost = grown * more, self._cost + cost
             if (ended := moving & ~self.progress.moving[self.clusters]).any():
                 self._left[ended], self._each[ended] = (self.g / taken / rest)[ended], each[ended]
@@ -198,44 +187,46 @@ class Field:
             )
         return g
 
-    def _unless_white(self, lattices: Lattices, g: Array) -> Array:
-        """g (B, owners, *shape), or its mean over the angles where that explains as much.
+    def _unless_white(self, lattices: Lattices, g: Array) -> tuple[Array, Array]:
+        """g (B, owners, *shape) or, where that explains as much (B,), its mean over the angles.
 
         Subbands that are nearly equal add samples, but no evidence about the angles.
         """
         if g.shape[3] == 1 or self.linear.users > 1:
-            return g
+            return g, np.zeros(len(g), bool)
         widths = self._bins / self._bins.sum(axis=(4, 5), keepdims=True)
-        white = self.g.sum(axis=(4, 5), keepdims=True).mean(axis=1, keepdims=True) * widths
+        white = self.g.sum(axis=(1, 4, 5), keepdims=True) * widths
+        white /= white.sum(axis=(2, 3, 4, 5), keepdims=True)
         y, noise = self._by(len(g), self._y), self._by(len(g), self._noise).mean(axis=1)
         misfit = self.linear.solve(lattices, white[:, 0], noise, y).misfit
         lead = self.progress.evidence[self.clusters] - self._log_evidence(misfit)
-        plain = (lead < self.progress.margin[self.clusters]).reshape(-1, 1, 1, 1, 1, 1)
-        return np.where(plain, white, g) if plain.any() else g
+        lead += self._spent[0] + self._cost[0]  # the delays' factors, for which both must pay
+        plain = lead < self.progress.margin[self.clusters]
+        return np.where(plain.reshape(-1, 1, 1, 1, 1, 1), white, g) if plain.any() else g, plain
 
-    def _start(self) -> Array:
-        """A flat spectrum, but for delays that the sounded subbands cannot tell apart.
+    def _dealias(self) -> None:
+        """Choose among the delays that the sounded subbands cannot tell apart, as with a comb.
 
-        Those go to the steep rise and slow decay that best fits the samples, nearest to zero delay.
+        Power rises steeply at the first path and then decays. The timing and direction of that
+        shape are fitted, with a nat in favour of no timing offset.
         """
-        linear, B, G = self.linear, len(self.clusters), self.linear.lattice.shape[1]
-        g = np.broadcast_to(linear.lattice.widths, (B, 1, *linear.lattice.shape))
+        G = self.g.shape[3]
         sounded = self.likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
         if sounded.all() or G == 1:
-            return g.copy()
-        aliases = abs2(fft.fft(sounded[linear.bands], G)).sum(axis=0)
+            return
+        aliases = abs2(fft.fft(sounded[self.linear.bands], G)).sum(axis=0)
         aliases = fft.fft(aliases > aliases.max() * (1 - 1 / _EARLY))
-        energy = linear.energy(self.lattices, self._by(B, self._y)).sum(axis=(1, 3, 4))
         turns = np.subtract.outer(np.arange(G), np.arange(G)) / G
-        decays = np.exp(-_EARLY * (np.concatenate([-turns, turns]) % 1))
-        fits = energy @ np.sqrt(decays).T * np.tile(1 + np.cos(2 * np.pi * turns[:, 0]) / G, 2)
-        profile = decays[fits.argmax(axis=1)]
-        profile = profile + np.roll(profile, 2, axis=1) + np.roll(profile, -2, axis=1)
-        profile /= fft.ifft(fft.fft(profile) * aliases).real
-        return np.asarray(
-            g * (profile / profile.mean(axis=1, keepdims=True)).reshape(B, 1, 1, G, 1, 1),
-            np.float32,
-        )
+        shapes = np.exp(-_EARLY * (np.concatenate([-turns, turns]) % 1))
+        shapes += np.roll(shapes, 2, axis=1) + np.roll(shapes, -2, axis=1)  # a path leaks by a bin
+        folded = fft.ifft(fft.fft(shapes) * aliases).real
+        g = fft.ifft(fft.fft(self.g, axis=3) * aliases[:, None, None], axis=3).real
+        power = g.sum(axis=(1, 2, 4, 5))
+        nearness = np.tile(np.cos(2 * np.pi * turns[:, 0]) / G + (turns[:, 0] == 0), 2)
+        fits = power @ np.log(folded).T / power.sum(axis=1, keepdims=True) + nearness
+        fits[:, G:] -= 1 / G
+        best = fits.argmax(axis=1)
+        self.g = bounded(g * (shapes / folded)[best].reshape(-1, 1, 1, G, 1, 1)).astype(np.float32)
 
     def _lay(self, lattices: list[Lattice]) -> None:
         """Start new factors on each cluster's lattice."""
@@ -286,3 +277,8 @@ def distinct_share(y: Array) -> Array:
         abs2(gram).sum(axis=(1, 2)) / (np.einsum("kii->k", gram).real ** 2 + TINY) - 1 / y.shape[2]
     )
     return np.asarray(1 / np.clip(alike * y.shape[1], 1, y.shape[1]), np.float32)
+
+
+def explained_by(y: Array, z: Array, noise: Array) -> Array:
+    """(O,) the sum of |x|^2 / g over all points and columns."""
+    return np.asarray(np.vecdot(y - noise[:, None, None, None] * z, z).real.sum(axis=(1, 2)))

@@ -156,10 +156,7 @@ class Linear:
                         piece.bands
                     )
         misfit = np.vecdot(y, z).real.sum(axis=(1, 2))
-        scale = (misfit + 1) / (np.count_nonzero(y, axis=(1, 2, 3)) + 1)  # of C, as y finds it
-        return Solved(
-            z, drawn.conj(), misfit + y.shape[1] * log_det, error * scale / (_TESTS * y.shape[2])
-        )
+        return Solved(z, drawn.conj(), misfit + y.shape[1] * log_det, error / (_TESTS * y.shape[2]))
 
     def energy(self, lattices: Lattices, z: Array) -> Array:
         """|A^H z|^2 at each point, summed over each owner's columns: (O, *shape)."""

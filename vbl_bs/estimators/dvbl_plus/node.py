@@ -23,7 +23,7 @@ from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.tracking.frame import Tracking
 from vbl_bs.signal.algebra import Array, abs2
 
-_PASS = 10.0  # a pass of the field costs about so many rounds of the tree, and must gain as much
+_PASS = 12.0  # a pass of the field costs about so many rounds of the tree, and must gain as much
 _SUPPORTED = 4.0  # a row's energy over the error
 _BATCH = 2**20  # points of the spectra that one Field learns together
 

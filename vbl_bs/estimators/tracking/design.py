@@ -41,7 +41,7 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
         np.zeros((antennas, antennas)),
     )
     powers, directions = np.linalg.eigh(B)
-    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** 1 / 4
+    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** (1 / 4)
     rng = np.random.default_rng(
         [zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())]
     )

@@ -13,6 +13,8 @@ from vbl_bs.estimators.tracking.state import Spectrum, State, first_spectrum
 from vbl_bs.estimators.tracking.tracker import trackers, window_for
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
+_PATIENT = 10.0  # a window's error over the frame's own, within which a coherent user keeps it
+
 
 class Tracking:
     """The past of a node's K users. ``on_grid`` (K,) marks those whose tree still counted."""
@@ -61,7 +63,7 @@ class Tracking:
                         else spectrum.noise / problem.scale[user] ** 2
                     )
                 elif tracker.doubt[place] == 1 and (
-                    step[user] > 1 / 2 or tracker.error[0, place] < 2 * error[user]
+                    tracker.error[0, place] < (_PATIENT if step[user] > 1 / 2 else 2) * error[user]
                 ):
                     spectra[user] = spectrum  # it is behind, but may still catch up
         clusters = problem.to_users(np.arange(len(problem.sizes)))

@@ -66,10 +66,7 @@ class Tracker:
         self._y, self._scale = linear.split(Y), scale
         noise = window.noise[users]
         if self._learns_noise:
-            noise = (
-                window.rounding[users]
-                + self._thermal[:, None] / np.maximum(window.received[users], 1e-150) ** 2
-            )
+            noise = window.rounding[users] + self._thermal[:, None] / window.received[users] ** 2
         self._noise = np.where(self._present, noise * scale**2, _ABSENT)
         self._dopplers = max(_LONGEST, 3 * window_for(problem) // 2)
         self.lattices, recalled = zip(*map(self._recall, spectra), strict=True)
@@ -100,7 +97,7 @@ class Tracker:
                 [linear.join(x) for x in linear.channel(self._live, self.g[:, 0], solved.z, times)]
             )
             X, error = X * np.sqrt(self._power)[:, None, None, None], solved.error * self._power
-            error *= np.minimum(self._misfits, 1) * self.doubt
+            error *= np.minimum(self._misfits, 1) * self.doubt * self._misfit(solved, slice(None))
             wanted, following = times.searchsorted([self._wanted, 1])
             self.X, self.error = X[[0, wanted]], error[[0, wanted]]
             for k in np.flatnonzero(self.following * predicts):
@@ -203,6 +200,7 @@ class Window:
         self.units, self.received = (
             np.transpose([getattr(f, name) for f in frames]) for name in ("unit", "scale")
         )
+        self.received[self.received == 0] = 1  # an absent user, whose samples are masked
         self.noise = np.transpose([frame.noise for frame in self.likelihoods])
         self.rounding = self.noise - np.transpose([frame.thermal for frame in self.likelihoods])
         self._shared: dict[type, Linear] = {}
@@ -226,10 +224,9 @@ def trackers(problem: Problem, now: Likelihood, spectra: list[Spectrum | None]) 
     noise = (
         now.noise
         if problem.job.noise_known
-        else np.array([s.noise if s else 1 for s in spectra])
-        / np.maximum(problem.scale, 1e-150) ** 2
+        else np.array([s.noise if s else 1 for s in spectra]) / window.received[:, -1] ** 2
     )
-    single = noise * 1 * SINGLE_CONDITION > min(window.Y[0, :, :, 0].size, 2 * PIECE) / 2
+    single = noise * SINGLE_CONDITION > min(window.Y[0, :, :, 0].size, 2 * PIECE) / 2
     most = 1 + MEMORY // (
         _LONGEST**2 * 4 * min(problem.Y.shape[1], PIECE // 4) * problem.sensing.rows // 4
     )
