@@ -1,6 +1,6 @@
 """dvbl-plus against three textbook estimators, over random scenarios.
 
-    python -m benchmarks.robustness [--scenarios 300] [--frames 5] [--seed 0] [--work 3e7]
+    python -m benchmarks.robustness [--scenarios 300] [--frames 5] [--seed 0] [--work 6e6]
 
 dvbl-plus has its default quantizer, and the others see unquantized samples. It lists the scenarios
 in which dvbl-plus is over 0.5 dB behind the best. It fails if they are over 5% of all, or if flat
@@ -42,7 +42,7 @@ def main():
     parser.add_argument("--scenarios", type=int, default=300)
     parser.add_argument("--frames", type=int, default=5)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--work", type=float, default=3e7)
+    parser.add_argument("--work", type=float, default=6e6)
     args = parser.parse_args()
 
     by_kind = {kind: [] for kind in channels.KINDS}
