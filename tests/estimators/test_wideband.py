@@ -68,12 +68,20 @@ def test_with_any_pilots_it_is_far_ahead_of_sbl_and_knows_its_error(changes, gai
     assert aliased or abs(10 * np.log10(np.median(estimate.error_var / error))) < 3
 
 
+@pytest.mark.parametrize("turns", [-0.06, 0.087, 0.4])
+def test_a_timing_offset_costs_under_one_db(turns):
+    moved = uma() * np.exp(-2j * np.pi * turns * np.arange(26))[:, None, None]
+    assert error_db(sounded(moved)) < usual_db() + 1
+
+
 @pytest.mark.parametrize("changes", [{}, {"pattern": "comb", "pilots": 12}], ids=["all", "comb"])
-def test_a_timing_offset_or_the_other_sign_of_delay_costs_under_one_db(changes):
-    usual = error_db(sounded(uma(), **changes))
+def test_so_does_the_other_sign_of_delay(changes):
+    assert error_db(sounded(uma()[:, ::-1], **changes)) < error_db(sounded(uma(), **changes)) + 1
+
+
+def test_a_comb_takes_the_alias_nearest_to_zero_delay():
     late = uma() * np.exp(-2j * np.pi * 0.087 * np.arange(26))[:, None, None]
-    for H in (late, uma()[:, ::-1]):
-        assert error_db(sounded(H, **changes)) < usual + 1
+    assert error_db(sounded(late, pattern="comb", pilots=12)) < -7
 
 
 def test_an_unknown_noise_level_costs_under_one_db():

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import fft
 
-from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
+from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, scoring_step, sums_of
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
 from vbl_bs.estimators.dvbl_plus.linear import NOW, Lattices, Linear
@@ -24,6 +24,7 @@ KINDS = {"-*--": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
 _ANTENNA_KINDS = {"-=--": STIFF / 2, "--==": STIFF / 2, "-~~-": STIFF / 2}
 _ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
+_USUAL = 0.2  # nats in favour of the physical sign of delay
 _EARLY = 16.0  # e-folds of power over the whole range of delays, for telling aliases apart
 
 
@@ -51,7 +52,7 @@ class Field:
         self._size, self.power = len(users) // len(clusters), likelihood.power.copy()
         self._read_samples()
         self._z, self._freedom = np.zeros_like(self._y), np.ones(len(users))
-        # The fewer the samples to a bin, the smaller a pass's gain beside all that is still to come.
+        # With fewer samples to a bin, a pass gains less of all that is still to come.
         sampled = np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0])
         self._pace = min(sampled, 1 / 4 if linear.lattice.movable else 1 / 2)
         self._distinct = distinct_share(self._y)
@@ -94,16 +95,19 @@ class Field:
         explained = (y - self._noise[:, None, None] * z) @ hermitian(z)
         powers, beams = np.linalg.eigh(explained + hermitian(explained))
         y, z = ((hermitian(beams) @ x).reshape(K * M, 1, *self._y.shape[2:]) for x in (y, z))
-        apart = M > (2 if linear.bands.shape[1] > 1 else 1)  # with delays, two gain nothing by it
+        most_together = 2 if linear.bands.shape[1] > 1 else 1  # with delays, two gain nothing apart
+        apart = most_together < M
         g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
         g, white = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
         g = g.reshape(-1, *g.shape[2:])
         y, noise = self._by(len(g), y), self._noise.repeat(len(g) // K)
         z, _, _, error = linear.solve(lattices, g, noise, y, times=NOW)
         X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
-        # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
+        # The error takes the learned spectrum's scale as the samples find it, by a scoring step.
         explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
-        scale = np.where(white.repeat(self._size), 1, (explained + 1) / (self._freedom * M + 1))
+        used = self._freedom * M + 1
+        scale = scoring_step((explained + 1) / used, np.sqrt((self.likelihood.count + 1) / used))
+        scale = np.where(white.repeat(self._size), 1, scale)
         error = error.reshape(K, -1).mean(axis=1) * scale * self.power
         return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
 
@@ -222,10 +226,12 @@ class Field:
         folded = fft.ifft(fft.fft(shapes) * aliases).real
         g = fft.ifft(fft.fft(self.g, axis=3) * aliases[:, None, None], axis=3).real
         power = g.sum(axis=(1, 2, 4, 5))
-        nearness = np.tile(np.cos(2 * np.pi * turns[:, 0]) / G + (turns[:, 0] == 0), 2)
-        fits = power @ np.log(folded).T / power.sum(axis=1, keepdims=True) + nearness
-        fits[:, G:] -= 1 / G
-        best = fits.argmax(axis=1)
+        # Ties go to a decay near zero delay, and then to the usual direction.
+        near = shapes @ np.cos(2 * np.pi * turns[:, 0]) / shapes.sum(axis=1)
+        prior = near + np.tile(turns[:, 0] == 0, 2) - np.repeat([0, _USUAL], G)
+        best = np.argmax(
+            power @ np.log(folded).T / power.sum(axis=1, keepdims=True) + prior, axis=1
+        )
         self.g = bounded(g * (shapes / folded)[best].reshape(-1, 1, 1, G, 1, 1)).astype(np.float32)
 
     def _lay(self, lattices: list[Lattice]) -> None:
