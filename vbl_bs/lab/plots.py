@@ -29,8 +29,8 @@ _DASHES = ("-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 3
 _FILLS = ("full", "none", "left", "right", "top", "bottom")
 _COLUMNS = 3  # of panels
 _LEAST_PANEL_INCHES = 2.2
-# Our curve lies above the rivals', and thin crosses above all, where they hide nothing.
-_DEPTHS = {DEFAULT: 3, "oracle-ls": 4, "genie-lmmse": 4}
+# Our curve lies above the bounds, and those above the rivals.
+_DEPTHS = {DEFAULT: 4, "oracle-ls": 3, "genie-lmmse": 3}
 _LEGEND_ROWS = 18  # beside one row of panels
 
 

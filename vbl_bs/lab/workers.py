@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -47,6 +48,8 @@ def _run_locally(count: int, trials: Iterable[Trial]) -> Iterator[list[Record]]:
     import joblib
     from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+    # A worker that has grown large is replaced between trials, which loses nothing.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     with joblib.parallel_config(
         "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
     ):
