@@ -56,7 +56,8 @@ class Field:
         sampled = np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0])
         self._pace = min(sampled, 1 / 4 if linear.lattice.movable else 1 / 2)
         self._distinct = distinct_share(self._y)
-        self._passes, self._spent, self._cost = 0, *np.zeros((2, 1, len(clusters)))
+        self._passes = 0
+        self._spent, self._cost = np.zeros((2, 1, len(clusters)))  # of earlier factors, and these
         self._lay([linear.lattice] * len(clusters))
         self.g = np.tile(linear.lattice.widths, (len(clusters), 1, 1, 1, 1, 1))
         self._dealias()
@@ -204,7 +205,9 @@ class Field:
         y, noise = self._by(len(g), self._y), self._by(len(g), self._noise).mean(axis=1)
         misfit = self.linear.solve(lattices, white[:, 0], noise, y).misfit
         lead = self.progress.evidence[self.clusters] - self._log_evidence(misfit)
-        lead += self._spent[0] + self._cost[0]  # the delays' factors, for which both must pay
+        # Both pay for the delays' factors, as far as the pilots reach and can check all angles.
+        reached = self.linear.room / self.linear.bands.size / self.likelihood.sensing.rows
+        lead += reached * (self._spent[0] + self._cost[0])
         plain = lead < self.progress.margin[self.clusters]
         return np.where(plain.reshape(-1, 1, 1, 1, 1, 1), white, g) if plain.any() else g, plain
 

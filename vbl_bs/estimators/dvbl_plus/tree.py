@@ -18,9 +18,7 @@ from vbl_bs.signal.algebra import Array
 _LEVELS = np.float32(8) ** -np.array([5, 2, 1, 0], np.float32)  # 9 dB apart
 _FAINT = np.float32(np.log(NOISE_FLOOR))
 _RESOLVED = 0.2  # active rows for each pilot: about what sparse recovery can find
-_PLATEAU = (
-    8.0  # how much longer exact rounds hold on: they get the hard cases, which stall and resume
-)
+_PLATEAU = 8.0  # how much longer exact rounds hold on, as hard cases stall and resume
 _SWAYED = 1e-3  # the share of the degrees of freedom in doubt, for each pilot, that VAMP may have
 _STRAY = 0.02  # the chance that a child departs from its parent's state
 

@@ -10,9 +10,11 @@ from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.node import Outcome
 from vbl_bs.estimators.tracking import rows
 from vbl_bs.estimators.tracking.state import Spectrum, State, first_spectrum
-from vbl_bs.estimators.tracking.tracker import trackers, window_for
+from vbl_bs.estimators.tracking.tracker import trackers
+from vbl_bs.estimators.tracking.window import length
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
+_BETWEEN = 0.01  # the power between the rows of a channel on the grid, over its weakest row's
 _PATIENT = 10.0  # a window's error over the frame's own, within which a coherent user keeps it
 
 
@@ -57,11 +59,8 @@ class Tracking:
                     spectra[user] = spectrum
                     X[user], ahead[user] = tracker.X[:, place]
                     error[user], ahead_var[user] = tracker.error[:, place]
-                    noise[user] = (
-                        noise[user]
-                        if problem.job.noise_known
-                        else spectrum.noise / problem.scale[user] ** 2
-                    )
+                    if not problem.job.noise_known:
+                        noise[user] = spectrum.noise / problem.scale[user] ** 2
                 elif tracker.doubt[place] == 1 and (
                     tracker.error[0, place] < (_PATIENT if step[user] > 1 / 2 else 2) * error[user]
                 ):
@@ -73,17 +72,9 @@ class Tracking:
             else problem.memory[k]
             for k, b in enumerate(clusters)
         ]
-        window = np.array([window_for(problem) - 1 if spectrum else 1 for spectrum in spectra])
-        return replace(
-            alone,
-            X=X,
-            error_var=error,
-            noise=noise,
-            memory=memory,
-            window=window,
-            X_ahead=ahead,
-            ahead_var=ahead_var,
-        )
+        window = np.array([length(problem) - 1 if spectrum else 1 for spectrum in spectra])
+        kept_on = replace(alone, memory=memory, window=window, X_ahead=ahead, ahead_var=ahead_var)
+        return replace(kept_on, X=X, error_var=error, noise=noise)
 
     def _first_spectra(
         self, X: Array, error: Array, noise: Array, fields: list[Field], coherent: Array
@@ -93,24 +84,14 @@ class Tracking:
         power, noise = (user_power(X) + error) * problem.unit**2, noise * problem.scale**2
         spectra: list[Spectrum | None] = [None] * len(X)
         for user in np.flatnonzero(coherent).tolist():
-            even = (
-                self.tree.likelihood.sensing.of_users([user])
-                .derived(linear_for, X.shape[1], np.complex64)
-                .lattice
-            )
-            g, rows_ = (
-                np.zeros(even.shape, np.float32),
-                abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user],
-            )
-            g[..., :: even.shape[2] // even.bins[2], :: even.shape[3] // even.bins[3]] = rows_
-            spectra[user] = first_spectrum(
-                even, g + g.min(where=g > 0, initial=np.inf) / 100, power[user], noise[user]
-            )
+            sensing = self.tree.likelihood.sensing.of_users([user])
+            even = sensing.derived(linear_for, X.shape[1], np.complex64).lattice
+            on_grid = abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user]
+            g = np.full(even.shape, _BETWEEN * on_grid.min(), np.float32)
+            g[..., :: even.shape[2] // even.bins[2], :: even.shape[3] // even.bins[3]] = on_grid
+            spectra[user] = first_spectrum(even, g, power[user], noise[user])
         for field in fields:
             for user, lattice, g in field.spectra():
-                spectra[user] = (
-                    first_spectrum(lattice, g, power[user], noise[user])
-                    if problem.live[user]
-                    else None
-                )
+                if problem.live[user]:
+                    spectra[user] = first_spectrum(lattice, g, power[user], noise[user])
         return spectra

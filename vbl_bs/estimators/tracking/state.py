@@ -16,6 +16,7 @@ from vbl_bs.estimators.tracking.record import Record
 from vbl_bs.signal.algebra import Array
 
 _STEP = 0.25  # nats, about 1 dB
+_IDLE = 2e-3  # of the mean density: below it all points are kept alike, and so take no room
 _NOTHING = np.zeros(0, np.float32)
 
 
@@ -50,16 +51,11 @@ class State(NamedTuple):
         rows, spectrum = [_NOTHING] * 4, []
         if self.rows:
             levels, log_fits, variances, noise = self.rows
-            rows = [
-                levels,
-                np.rint(-log_fits / _STEP).astype(np.uint8),
-                _to_bytes(variances),
-                np.array(noise),
-            ]
+            steps = np.rint(-log_fits / _STEP).astype(np.uint8)
+            rows = [levels, steps, _to_bytes(variances), np.array(noise)]
         if self.spectrum:
             edges, g, *numbers, record = self.spectrum
-            total = g.sum(axis=0) / widths(edges[1:])
-            total = np.maximum(total, 2e-3)  # the same for all idle points, which then take no room
+            total = np.maximum(g.sum(axis=0) / widths(edges[1:]), _IDLE)
             by_delay, by_angle = (g.sum(axis=sides) for sides in ((2, 3), (1,)))
             planes = total, by_delay / by_delay.sum(axis=0), by_angle / by_angle.sum(axis=0)
             spectrum = [np.array(numbers), *map(_to_bytes, planes), *record]
@@ -71,11 +67,8 @@ class State(NamedTuple):
         if not payload:
             return cls()
         levels, log_fits, variances, noise, *rest = unpack(zlib.decompress(payload))
-        rows = (
-            Rows(levels, np.float32(-_STEP) * log_fits, _from_bytes(variances), float(noise))
-            if len(levels)
-            else None
-        )
+        log_fits = np.float32(-_STEP) * log_fits
+        rows = Rows(levels, log_fits, _from_bytes(variances), float(noise)) if len(levels) else None
         if not rest:
             return cls(rows)
         total, by_delay, by_angle = map(_from_bytes, rest[1:4])
