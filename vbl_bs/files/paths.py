@@ -82,7 +82,7 @@ def _claimed(draft: Path) -> Iterator[None]:
     from filelock import FileLock  # slow to import
 
     lock = draft.with_name(f"{draft.name.partition('.part')[0]}.lock")
-    claim = FileLock(lock, blocking=False).acquire()
+    claim = FileLock(lock).acquire(blocking=False)
     try:
         with claim:
             try:

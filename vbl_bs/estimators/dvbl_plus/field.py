@@ -208,7 +208,7 @@ class Field:
         # Both pay for the delays' factors, as far as the pilots reach and can check all angles.
         reached = self.linear.room / self.linear.bands.size / self.likelihood.sensing.rows
         lead += reached * (self._spent[0] + self._cost[0])
-        plain = lead < self.progress.margin[self.clusters]
+        plain = lead * reached < self.progress.margin[self.clusters]
         return np.where(plain.reshape(-1, 1, 1, 1, 1, 1), white, g) if plain.any() else g, plain
 
     def _dealias(self) -> None:

@@ -62,7 +62,9 @@ class Tracker:
         self.lattices, recalled = zip(*map(self._recall, spectra), strict=True)
         self.g, self._factors = np.stack(recalled), factors_for(self.lattices[0], _KINDS)
         self.following, self.doubt = np.ones(len(users), bool), np.ones(len(users))
-        self.passes = self._all_passes = min(-(-_VISITS // len(window.ages)), problem.job.max_rounds)
+        self.passes = self._all_passes = min(
+            -(-_VISITS // len(window.ages)), problem.job.max_rounds
+        )
 
     def step(self) -> None:
         """One pass, unless all are done. The first also tests who can be followed."""
