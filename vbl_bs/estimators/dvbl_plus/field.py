@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import fft
 
-from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, scoring_step, sums_of
+from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
 from vbl_bs.estimators.dvbl_plus.linear import NOW, Lattices, Linear
@@ -104,11 +104,9 @@ class Field:
         y, noise = self._by(len(g), y), self._noise.repeat(len(g) // K)
         z, _, _, error = linear.solve(lattices, g, noise, y, times=NOW)
         X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
-        # The error takes the learned spectrum's scale as the samples find it, by a scoring step.
+        # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
         explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
-        used = self._freedom * M + 1
-        scale = scoring_step((explained + 1) / used, np.sqrt((self.likelihood.count + 1) / used))
-        scale = np.where(white.repeat(self._size), 1, scale)
+        scale = np.where(white.repeat(self._size), 1, (explained + 1) / (self._freedom * M + 1))
         error = error.reshape(K, -1).mean(axis=1) * scale * self.power
         return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
 
