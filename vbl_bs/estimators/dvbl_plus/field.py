@@ -171,23 +171,19 @@ class Field:
         g, left, each, bins = map(self._of_users, (self.g, self._left, self._each, self._bins))
         explained = self.linear.energy(lattices, z).reshape(K, M, *g.shape[2:]) * shrink * left
         weight, factors = self.likelihood.weight, factors_for(self.lattices[0], _ANTENNA_KINDS)
-        sums = sums_of(weight * explained, each, weight, self.linear.repeats, bins)
-        grown = learn(factors, sums, self.linear.room * weight, np.ones(1, np.float32))[0]
-        g = np.broadcast_to(bounded(g * grown), explained.shape)
+
+        def updated(g: Array, explained: Array, each: Array) -> Array:
+            sums = sums_of(weight * explained, each, weight, self.linear.repeats, bins)
+            grown, _, _ = learn(factors, sums, self.linear.room * weight, np.ones(1, np.float32))
+            return bounded(g * grown)
+
+        g = np.broadcast_to(updated(g, explained, each), explained.shape)
         for seed in range(M // _ANTENNAS_A_PASS):
             z, drawn, *_ = self.linear.solve(
                 lattices, g.reshape(K * M, *g.shape[2:]), self._noise.repeat(M), y, seed
             )
             e, d = (g * self.linear.energy(lattices, x).reshape(g.shape) for x in (z, drawn))
-            g = bounded(
-                g
-                * learn(
-                    factors,
-                    sums_of(weight * e, d, weight, self.linear.repeats, bins),
-                    self.linear.room * weight,
-                    np.ones(1, np.float32),
-                )[0]
-            )
+            g = updated(g, e, d)
         return g
 
     def _unless_white(self, lattices: Lattices, g: Array) -> tuple[Array, Array]:
