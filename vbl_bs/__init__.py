@@ -1,9 +1,10 @@
 """A decentralized massive-MIMO base station that estimates FDD downlink channels."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
+# Nothing is imported here, not even typing: until the command's main runs, Ctrl-C is a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from vbl_bs.errors import InputError as InputError
     from vbl_bs.errors import StationError as StationError
     from vbl_bs.estimators.registry import load_plugin as load_plugin
@@ -35,7 +36,9 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
+    from importlib import import_module
+
     if name not in _HOMES:
         raise AttributeError(f"module 'vbl_bs' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"vbl_bs.{_HOMES[name]}"), name)

@@ -29,14 +29,30 @@ def test_help_loads_no_numerical_library():
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("module", ["click", "datetime", "msgspec"])
-def test_ctrl_c_while_a_library_loads_leaves_no_traceback(module):
-    script = (
-        "import signal, sys\n"
-        f"press = lambda e, a: e == 'import' and a[0] == {module!r} and signal.raise_signal(2)\n"
-        "sys.addaudithook(press)\n"
-        "from vbl_bs.cli import main; sys.exit(main(['run']))"
-    )
+PRESS = """
+import _signal, sys
+_signal.signal(2, _signal.default_int_handler)  # a background job starts with it ignored
+class Finalizer:
+    def __del__(self): _signal.raise_signal(2)
+presses = [Finalizer if {swallowed} else lambda: _signal.raise_signal(2)]
+def hook(event, details):
+    if event == "import" and presses and ({when}):
+        presses.pop()()
+sys.addaudithook(hook)
+from vbl_bs.cli import main; sys.exit(main(["run", "--pus", "0", "--frames", "1000"]))
+"""
+
+
+@pytest.mark.parametrize(
+    ("when", "swallowed"),
+    [
+        ("not details[0].startswith('vbl_bs')", False),  # the very first library
+        *((f"details[0] == {name!r}", False) for name in ("click", "datetime", "msgspec")),
+        ("details[0] == 'click'", True),
+    ],
+)
+def test_ctrl_c_while_a_library_loads_stops_the_run_without_a_traceback(when, swallowed):
+    script = PRESS.format(when=when, swallowed=swallowed)
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "vbl-bs: stopped by SIGINT\n")
 

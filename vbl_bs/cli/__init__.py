@@ -1,28 +1,50 @@
-"""The ``vbl-bs`` command. It imports nothing slow until it can answer Ctrl-C."""
+"""The ``vbl-bs`` command. Until it can answer Ctrl-C, it imports only what Python has loaded."""
 
 import os
-import signal
 import sys
-from collections.abc import Sequence
-from types import FrameType
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
 
 
 class _Stopped(BaseException):
     """Raised by a signal, so that every ``with`` block cleans up on the way out."""
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def main(arguments: "Sequence[str] | None" = None) -> int:
     """Run a command. The status is 0 if it is done, 2 for bad input, and 1 for anything else."""
-    received: list[int] = []
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:  # before the handlers were set
+        return fail("stopped by SIGINT", 1)
 
-    def stop(number: int, frame: FrameType | None) -> None:
-        received.append(number)
+
+def _run(arguments: "Sequence[str] | None") -> int:
+    import _thread
+    import signal
+
+    received: list[signal.Signals] = []
+    report = sys.unraisablehook
+
+    def stop(number: int, frame: object) -> None:
+        received.append(signal.Signals(number))
         raise _Stopped
+
+    def stop_again(lost: "sys.UnraisableHookArgs") -> None:
+        """A finalizer, such as each import has, swallows what the handler raises in it."""
+        if lost.exc_type is _Stopped:  # from a thread, so that it comes after this hook
+            _thread.start_new_thread(_thread.interrupt_main, (received[0],))
+        else:
+            report(lost)
 
     if "numpy" not in sys.modules:  # the matrices are small, and idle BLAS threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    handlers = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
+        sys.unraisablehook = stop_again
+        for number in handlers:
+            signal.signal(number, stop)
         from vbl_bs.cli.commands import dispatch
 
         return dispatch(arguments)
@@ -31,8 +53,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BaseException:  # an extension that is interrupted as it loads raises its own error
         if not received:
             raise
-        return fail(f"stopped by {signal.Signals(received[0]).name}", 1)
+        return fail(f"stopped by {received[0].name}", 1)
     finally:
+        sys.unraisablehook = report
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
