@@ -68,10 +68,10 @@ def test_off_a_terminal_events_are_lines_and_the_picture_shows_the_loss(cli):
     assert (abs(255 * imread("t.png")[100:, :, :3] - [0xD5, 0x5E, 0]).max(axis=2) < 2).any()
 
 
-def test_a_terminal_shows_the_table_while_the_frame_runs(cli):
+def while_it_runs(line, columns, lines):
+    """What a terminal of that size shows before the only frame is done."""
     screen, terminal = os.openpty()
-    line = f"{KILL} --frames 1 --fault slow:2@7,seconds=0.6 --watch"
-    env = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    env = os.environ | {"TERM": "xterm", "COLUMNS": str(columns), "LINES": str(lines)}
     streams = {"stdout": subprocess.DEVNULL, "stderr": terminal}
     with subprocess.Popen([*VBL_BS, *line.split()], env=env, **streams) as run:
         os.close(terminal)
@@ -80,12 +80,30 @@ def test_a_terminal_shows_the_table_while_the_frame_runs(cli):
             shown += os.read(screen, 1 << 16)
     os.close(screen)
     text = re.sub(r"\x1b\[[\d;?]*\w", "", shown.decode())
-    during, _, _ = text.partition("1 of 1 frames done")
     assert run.returncode == 0
+    return text.partition("1 of 1 frames done")[0]
+
+
+WATCHED = f"{KILL} --frames 1 --fault slow:2@7,seconds=0.6 --watch"
+
+
+def test_a_terminal_shows_the_table_while_the_frame_runs(cli):
+    during = while_it_runs(WATCHED, 120, 40)
     assert re.search(r" 1 +\d+ +lost +1 +0 +4 ", during)
     assert re.search(r" 2 +\d+ +computing .* 6 .*\n 3 +\d+ +waiting .* 7 ", during)
     assert re.search(r"\d +\d+ +\w+ +(0, 1|1, \d) ", during)
     assert "replayed 4 rounds" in during
+
+
+def test_a_small_terminal_keeps_the_events_in_view(cli):
+    during = while_it_runs(f"{WATCHED} --pus 8 --clusters 8", 64, 9)
+    assert re.search(r" 2 +\d+ +computing .* 6 .*B *\r\nand \d more PUs\r\n.*(replay|pu-)", during)
+
+
+def test_the_summary_tells_each_failure_in_order(cli):
+    text = cli.text(f"{KILL} --fault kill:1@3,frame=1")
+    told = re.findall(r"Event +frame (\d), round (\d): (pu-lost|replay)", text)
+    assert told == [(*when, kind) for when in ("05", "13") for kind in ("pu-lost", "replay")]
 
 
 def test_a_run_that_loses_its_users_has_a_timeline_and_a_bad_name_is_refused_first(cli):

@@ -101,17 +101,22 @@ def _processes(r: Record) -> Iterator[Line]:
 
 
 def _events(r: Record) -> Iterator[Line]:
-    """An event that recurs, whatever its figures, is told once, with the number of times."""
-    repeats: dict[tuple[str, ...], list[Record]] = {}
-    for event in r["events"]:
+    """An event that recurs, whatever its figures, is told once, with the number of times.
+
+    What befell the processes is told in full and in order, unless there is much of it.
+    """
+    repeats: dict[object, list[Record]] = {}
+    few = sum("pid" in event for event in r["events"]) <= _LISTED
+    for place, event in enumerate(r["events"]):
         if event["kind"] == "reading":
             yield "Note", event["detail"]
             continue
         wording = re.sub(r"[-\d.,]+", "", event["detail"])
-        repeats.setdefault((event["kind"], event.get("pu"), wording), []).append(event)
+        key = place if few and "pid" in event else (event["kind"], event.get("pu"), wording)
+        repeats.setdefault(key, []).append(event)
     for first, *others in repeats.values():
-        when = f"frame {first['frame']}" + f" and {len(others)} more" * bool(others)
-        when += f", round {first['round']}" if "round" in first else ""
+        when = f"frame {first['frame']}" + (f", round {first['round']}" if "round" in first else "")
+        when += f" and {len(others)} more" * bool(others)
         yield "Event", f"{when}: {first['kind']}: {first['detail']}"
 
 

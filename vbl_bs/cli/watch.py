@@ -52,7 +52,7 @@ class Watch:
 
     def __init__(self, summary: Summary, count: int) -> None:
         self._summary, self._count = summary, count
-        self._live = sys.stderr.isatty()
+        self._live, self._console = sys.stderr.isatty(), Console(stderr=True)
         self._pus: dict[tuple[int, int | None], _Pu] = {}  # by number and process id
         self._events = deque[str](maxlen=_EVENTS)
         self._remarks: set[str] = set()
@@ -63,9 +63,8 @@ class Watch:
         if not self._live:
             yield
             return
-        console = Console(stderr=True)
         with Live(
-            console=console,
+            console=self._console,
             get_renderable=self._render,
             refresh_per_second=8,
             redirect_stdout=False,
@@ -114,16 +113,29 @@ class Watch:
         head = f"{self._summary.settings.algorithm}: {done}{self._error}{self._round}"
         numbers = (Column(name, justify="right") for name in ("frame", "round", "sent", "received"))
         table = Table("PU", "pid", Column("state", min_width=9), "clusters", *numbers, box=None)
-        for (number, pid), pu in sorted(self._pus.copy().items(), key=lambda row: row[0][0]):
-            last, work = pu.last, ["", "", ""]
+        for column in table.columns:
+            column.no_wrap = column.header != "clusters"  # which so gives way on a narrow screen
+        # A short screen keeps the latest events, and gives up the rows of dead PUs first.
+        lines = self._console.height - 3  # beside the head, the titles and the cursor
+        events = list(self._events.copy())[-max(1, lines // 3, lines - len(self._pus)) :]
+        rows = sorted(self._pus.copy().items(), key=lambda row: (bool(row[1].gone), row[0][0]))
+        room = max(1, lines - len(events))
+        if len(rows) > room:
+            rows, events = rows[: room - 1], [f"and {len(rows) - room + 1} more PUs", *events]
+        for (number, pid), pu in sorted(rows, key=lambda row: row[0][0]):
+            last, work = pu.last, ["", ""]
             if last:
-                work = [", ".join(map(str, pu.clusters)), str(last.frame), str(last.round)]
+                work = [str(last.frame), str(last.round)]
             state = Text(pu.state, _STYLES.get(pu.state, ""))
-            table.add_row(
-                str(number), str(pid), state, *work, *map(in_units, (pu.sent, pu.received))
-            )
+            clusters = _line(", ".join(map(str, pu.clusters)))
+            traffic = map(in_units, (pu.sent, pu.received))
+            table.add_row(str(number), str(pid), state, clusters, *work, *traffic)
         tables = [table] if self._pus else []
-        return Group(Text(printable(head), "bold"), *tables, *map(Text, self._events.copy()))
+        return Group(_line(printable(head), "bold"), *tables, *map(_line, events))
+
+
+def _line(text: str, style: str = "") -> Text:
+    return Text(text, style, no_wrap=True, overflow="ellipsis")
 
 
 def _update(pu: _Pu, span: Span) -> None:
