@@ -40,6 +40,7 @@ def test_a_config_as_people_save_it_means_the_same(tmp_path, text):
     ("content", "cause"),
     [
         (CLEAN.encode("utf-16"), "save it as UTF-8"),
+        ("seed = 1\r\nframes =\u00a02\r\n".encode(), r"in 'frames =\\xa02'"),
         ("# é\n".encode("cp1252"), "save it as UTF-8"),
         (b"", "has no settings"),
         (b"snr_db = 10,5", "line 1"),

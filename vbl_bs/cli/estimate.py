@@ -20,8 +20,8 @@ def estimate(file: str, config: str | None, **flags: Any) -> None:
     """Estimate H from R[k] = H[k] @ Q + noise.
 
     FILE is .npz, .npy, .mat or .h5, or sample:uma for a 3GPP channel. It holds R (user, rx, pilot)
-    or (frame, user, rx, pilot), and Q (tx, pilot). It may hold noise_var, groups and covariances,
-    and the true H to score against.
+    or (frame, user, rx, pilot), and Q (tx, pilot). It may hold noise_var, groups, covariances and
+    uplink, and the true H to score against.
     """
     from vbl_bs.cli.session import execute
 

@@ -93,7 +93,7 @@ layout_option = _option("--layout", metavar="TOOL", help="sionna, sionna-rt, dee
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
     _option(
-        "--bits", metavar="Q", help="Of a real sample: 1 to 16, none or auto.  [default: auto]"
+        "--bits", metavar="Q", help="Bits of each real sample: 1 to 16, none, or auto (default)."
     ),
     array_options,
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
@@ -108,11 +108,13 @@ estimator_options = options(
 file_options = options(
     pairs_option("--var", "variables", metavar="H=NAME", help="The file's name for a variable."),
     _option("--axes", metavar="NAMES", help="The axes of the data, as in user,rx,subband,tx."),
+    _option("--uplink", metavar="FILE", help="The users' uplink channels, as a prior."),
+    _option("--uplink-axes", metavar="NAMES", help="Their axes, if they are not those of H."),
     _option("--pilots", "pilot_file", metavar="FILE", help="A file with your own pilots, Q."),
     _option("--pilot-axes", metavar="NAMES", help="The axes of Q.  [default: tx,pilot]"),
     _option("--ports", metavar="ORDER", help="A panel's numbering.  [default: pol,col,row]"),
     pairs_option("--select", metavar="AXIS=PART", help="As in bs=0, subband=::12 or user=0,4:8."),
-    _option("--conjugate", metavar="NAMES", help="Conjugate some of R, Q and dictionary."),
+    _option("--conjugate", metavar="NAMES", help="Conjugate R, Q, dictionary or uplink."),
     _option("--domain", metavar="NAMES", help="H is stored over angle, delay or angle,delay."),
     _option("--offset", metavar="VALUE", help="A constant to take off H, as in 0.5+0.5j."),
 )

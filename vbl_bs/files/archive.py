@@ -19,7 +19,7 @@ from vbl_bs.files.readers.variable import Index, Variable
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.rays import Rays
 
-_OF_USERS = ("R", "H", *Rays._fields)
+_OF_USERS = ("R", "H", "uplink", *Rays._fields)
 ROLES = (*_OF_USERS, "Q", "noise_var", "groups", "covariances", "dictionary", "carrier_hz")
 MAX_VALUES = 10**11  # in one variable
 _LISTED = 20

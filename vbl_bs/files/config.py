@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from vbl_bs.signal.scenario import Scenario
 from vbl_bs.validation import validated
 
 _TABLES = ("scenario", "files", "estimator", "station")
-PATH_KEYS = ("channels", "pilot_file", "dictionary", "train")  # of [files]
+PATH_KEYS = ("channels", "pilot_file", "dictionary", "train", "uplink")  # of [files]
 _PATHS = (*(f"files.{key}" for key in PATH_KEYS), "station.keys")
 
 Choice = int | str | list[int | str]  # a part of an axis
@@ -30,13 +31,15 @@ class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dictionary: str | None = None
     train: str | None = None  # other channels of the site
     train_axes: str | None = None
+    uplink: str | None = None  # the users' channels at another carrier
+    uplink_axes: str | None = None
     layout: str | None = None
     axes: str | None = None
     pilot_axes: str | None = None
     ports: str | None = None  # the order of a panel's ports, slowest first
     variables: dict[str, str] = {}  # the file's name for R, Q, H and the rest
     select: dict[str, Choice] = {}
-    conjugate: str | None = None  # some of R, Q and dictionary
+    conjugate: str | None = None  # some of R, Q, dictionary and uplink
     domain: str | None = None  # angle, delay or both, if H is stored there
     offset: float | str | None = None  # that was added to H
 
@@ -118,12 +121,15 @@ BARE_KEYS = tuple(_HOMES)
 def read_toml(path: Path) -> dict[str, Any]:
     """The tables of a TOML file."""
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        # In ASCII, a typographic quote or a no-break space shows for what it is.
+        line = " in " + ascii(text.split("\n")[int(place[1]) - 1][:80]) if place else ""
         raise InputError(
-            f"{path} is not valid TOML: {error}. Write key = value, with a point in numbers, "
+            f"{path} is not valid TOML: {error}{line}. Write key = value, with a point in numbers, "
             "and text or paths in 'single quotes'"
         ) from None
     except OSError as error:

@@ -29,6 +29,7 @@ class ChannelFile(Stored):
         given = {key: value for key, value in config.scenario.items() if key in keys}
         defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}
         self.sounding: Sounding = self._sound_with(Sounding(**defaults | given), H.shape)
+        self._read_uplink(H)
         self._read_users(H, layout.ports if layout else None)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
@@ -36,4 +37,4 @@ class ChannelFile(Stored):
         H = H if H.shape[1] > 1 else H[:, 0]
         R, Q, noise_var = self.sounding.observe(H, seed, index, self._own_pilots(index, Q))
         groups = self._of_users("groups", self._groups, index)
-        return Frame(R, Q, noise_var, groups, self._covariances, H)
+        return Frame(R, Q, noise_var, groups, self._covariances, H, uplink=self._uplink(index))

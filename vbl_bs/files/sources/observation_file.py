@@ -41,6 +41,7 @@ class ObservationFile(Stored):
             self.pilots = self._beside_R(Q, pilot_axes(Q, whole, names), ax.PILOT_AXES[1:])
         self.length, self.shape = len(self._R), (*self._R.shape[:3], *self.pilots.shape[2:])
         limits.check_frame(*self.shape)
+        self._read_uplink(self._R)
         self._read_users(self._R)
         self._H = self._read_truth()
         noise_var = config.scenario.get("noise_var")
@@ -58,7 +59,7 @@ class ObservationFile(Stored):
         noise_var = self._of_users("noise_var", self._noise_var, index)
         groups = self._of_users("groups", self._groups, index)
         H = None if self._H is None else self._channel(index)
-        return Frame(R, Q, noise_var, groups, self._covariances, H)
+        return Frame(R, Q, noise_var, groups, self._covariances, H, uplink=self._uplink(index))
 
     def _beside_R(self, variable: Variable, axes: ax.Axes, inner: ax.Axes) -> Framed:
         """A variable of which the same part is taken as of R."""

@@ -48,6 +48,7 @@ class Source(ABC):
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
     trained_on_itself = False
     pilots: Framed | None = None  # if they are the user's
+    uplink: Framed | None = None
 
     def __init__(self, config: Config) -> None:
         self.config, self.files = config, config.files
@@ -56,7 +57,8 @@ class Source(ABC):
         self.keywords: dict[str, Any] = {"array": "ula", "seed": config.seed}
         self.keywords |= {k: v for k, v in config.scenario.items() if k in ("array", "clusters")}
         self.keywords |= config.estimator
-        self.conjugated = listed("conjugate", self.files.conjugate, "R", "Q", "dictionary")
+        roles = "R", "Q", "dictionary", "uplink"
+        self.conjugated = listed("conjugate", self.files.conjugate, *roles)
         if self.files.dictionary:
             self._use_dictionary(self._open(self.files.dictionary).load("dictionary", True))
 
@@ -140,6 +142,7 @@ class Source(ABC):
             "R": not self.sounding,
             "Q": self.pilots,
             "dictionary": self.dictionary is not None,
+            "uplink": self.uplink,
         }
         for role in sorted(role for role in self.conjugated if not there[role]):
             raise InputError(f"no {role} is read from a file, so it cannot be conjugated")

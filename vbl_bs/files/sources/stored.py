@@ -1,4 +1,4 @@
-"""What files of rays, channels and observations share: labels, covariances and the array."""
+"""What files of rays, channels and observations share: labels, priors and the array."""
 
 from typing import Self
 
@@ -12,6 +12,7 @@ from vbl_bs.files.readers.variable import Variable
 from vbl_bs.files.readings import Reading
 from vbl_bs.files.readings.orders import Orders
 from vbl_bs.files.sources.source import Source, listed
+from vbl_bs.files.sources.uplink import find_uplink, read_uplink, uplink_frame
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
@@ -62,9 +63,18 @@ class Stored(Source):
         return self._channel(index + int(frames)) if inside else None
 
     def _channel(self, index: int) -> Array:
-        """H (K, S, M, N) over subbands and this package's ports, however the file keeps it."""
         assert self._H is not None
-        H: Array = self._H[index].take(self.ports, axis=-1)
+        return self._restored(self._H[index])
+
+    def _uplink(self, index: int) -> Array | None:
+        if self.uplink is None:
+            return None
+        stored = self.uplink[uplink_frame(self.uplink, self._users, index)]
+        return self._as_meant("uplink", self._restored(stored))
+
+    def _restored(self, H: Array) -> Array:
+        """H (K, S, M, N) over subbands and this package's ports, however the file keeps it."""
+        H = H.take(self.ports, axis=-1)
         H = H - self.offset if self.offset else H
         if "angle" in self.domains:
             H = Basis.parse(self.array, H.shape[-1]).synthesise(H)
@@ -79,6 +89,17 @@ class Stored(Source):
         if wanted and groups is not None and wanted != len(np.unique(groups)):
             self.keywords.setdefault("grouping", "learned")  # the file's labels are set aside
         self._covariances = None if self.files.train else self._read_covariances(data, antennas)
+
+    def _read_uplink(self, data: Framed) -> None:
+        home = self._open(self.files.uplink) if self.files.uplink else self.archive
+        if self.files.uplink or self.files.uplink_axes:
+            variable: Variable | None = home.require("uplink", alone=home is not self.archive)
+        else:
+            variable = find_uplink(home, data, self.files)
+        if variable:
+            with home.explained():
+                self.uplink = read_uplink(variable, data, self.shape[3], self.files)
+            self._framed.append(self.uplink)
 
     def _read_covariances(self, data: Framed, antennas: int) -> Array | None:
         if (C := self.archive.load("covariances")) is None:

@@ -54,8 +54,10 @@ def _channels(archive: Archive, source: Source) -> Source:
     keys: dict[str, Any] = {"array": source.array if source.dictionary is None else "ula"}
     if source.port_names and not archive.text("ports"):
         keys["ports"] = source.port_names
+    names = {"uplink": ""}
     if source.files.variables.get("H") and "H" not in archive.variables:
-        archive.rename({"H": source.files.variables["H"]})
+        names["H"] = source.files.variables["H"]
+    archive.rename(names)
     if isinstance(source, ChannelFile) and not archive.text("axes"):
         files = to_builtins(source.files)
         keys |= {key: files[key] for key in files.keys() & {"layout", "axes", "domain", "offset"}}
