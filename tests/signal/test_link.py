@@ -87,6 +87,7 @@ def test_nmse_weighs_users_alike_and_subbands_by_their_energy():
     H_hat = H * np.reshape([0, 1], (2, 1, 1))  # the weak subband is lost
     assert nmse_db(H_hat[None], H[None]) == pytest.approx(-10)
     assert nmse_db(H_hat, H, "user,subband,rx,pilot") == pytest.approx(-10)
+    assert nmse_db(H_hat, H, "user,subband,rx,tx") == pytest.approx(-10)  # a result file's axes
     assert nmse_db(H_hat.T, H.T, "pilot,rx,subband,user") == pytest.approx(-10)
     assert nmse_db(H_hat, H) == pytest.approx(10 * np.log10(0.5))  # frame, user, rx, tx
     with pytest.raises(ValueError, match="same axes"):

@@ -93,7 +93,7 @@ layout_option = _option("--layout", metavar="TOOL", help="sionna, sionna-rt, dee
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
     _option(
-        "--bits", metavar="Q", help="Bits of each real sample: 1 to 16, none, or auto (default)."
+        "--bits", metavar="B", help="Bits of each real sample: 1 to 16, none, or auto (default)."
     ),
     array_options,
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),

@@ -35,7 +35,7 @@ def _setting(r: Record) -> Iterator[Line]:
     yield "Cell", f"{_count(r['antennas'], 'antenna')} ({r['array']}), {users}{bands}"
     kind = "designed " * str(r["pilot_kind"]).startswith("designed") + "pilot"
     parts = [
-        f"{r['frames']:,} of {_count(r['pilots'], kind)}",
+        f"{r['frames']:,}, each with {_count(r['pilots'], kind)}" + " a subband" * bool(bands),
         r["snr_db"] is not None and f"SNR {r['snr_db']:g} dB",
         (_count(r["bits"], "bit") if r["bits"] else "unquantized") + " (auto)" * r["bits_auto"],
         "noise learned" if r["noise_learned"] else "noise given",

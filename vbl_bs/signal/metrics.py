@@ -7,7 +7,7 @@ import numpy as np
 
 from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, user_power
-from vbl_bs.signal.axes import OBSERVATION_AXES, parse_axes
+from vbl_bs.signal.axes import OBSERVATION_AXES, parse_axes, split_names
 
 
 def error_ratios(H_hat: Array, H: Array) -> Array:
@@ -26,15 +26,16 @@ def mean_db(ratios: Array) -> float:
 def nmse_db(H_hat: Array, H: Array, axes: str | None = None) -> float:
     """Each user's own error ratio in each frame, averaged and then in dB.
 
-    ``axes`` is as in ``estimate``. Without it, the axes are ([frame,] user, [subband,] M, N), and
-    only five of them include the subband.
+    ``axes`` is as in ``estimate``, or as a result file has it, with tx in place of pilot. Without
+    it, the axes are ([frame,] user, [subband,] M, N), and only five of them include the subband.
     """
     if H_hat.squeeze().shape != H.squeeze().shape:
         raise InputError(f"H_hat has shape {H_hat.shape} and H {H.shape}: give them the same axes")
     if axes is None:
         apart = list(range(min(H.ndim - 2, 2)))
     else:
-        names = parse_axes(axes, OBSERVATION_AXES, "H", H.shape, "axes")
+        named = ["tx" if name == "pilot" else name for name in split_names(axes)]
+        names = parse_axes(named, (*OBSERVATION_AXES[:-1], "tx"), "H", H.shape, "axes")
         apart = [place for place, name in enumerate(names) if name in ("frame", "user")]
     count = prod(H.shape[place] for place in apart)
     pair = (np.moveaxis(x.reshape(H.shape), apart, range(len(apart))) for x in (H_hat, H))
