@@ -3,28 +3,56 @@
 import re
 from pathlib import Path
 
+import click
+import matplotlib
 import numpy as np
 import scipy.io
+from matplotlib.image import imread
 
+import vbl_bs
 from tests.support.common import small_frames
 from tests.support.saving import save_mat5
 from vbl_bs import Scenario, limits, nmse_db
+from vbl_bs.cli.estimate import estimate
+from vbl_bs.cli.run import run
+from vbl_bs.station.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 
 
-def follow(cli, page, names):
-    """Run a page's Python, commands and configs, in order."""
+def follow(cli, page, names, config=None):
+    """Run a page's Python, commands and configs, in order. A ``config`` is only saved."""
     text = (ROOT / "docs" / page).read_text(encoding="utf-8")
     for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "python":
             exec(code, names)
         if language == "toml":
-            Path("page.toml").write_text(code)
+            Path(config or "page.toml").write_text(code)
+        if language == "toml" and not config:
             cli.text("run page.toml")
         for line in code.splitlines() if language == "sh" else ():
             cli.text(line.partition("#")[0].removeprefix("vbl-bs"))
     return text
+
+
+def test_the_tutorial_tracks_predicts_and_draws(cli, monkeypatch):
+    monkeypatch.setitem(matplotlib.rcParams, "backend", "agg")
+    names = {}
+    follow(cli, "tutorial.md", names, "street.toml")
+    settled = (nmse_db(guess[4:], names["H"][4:]) for guess in names["channels"].values())
+    alone, tracked, kept, predicted = settled
+    assert tracked < alone - 4
+    assert predicted < kept - 4
+    assert imread("tutorial.png").shape == imread(ROOT / "docs/images/tutorial.png").shape
+
+
+def test_every_option_and_public_name_is_described():
+    pages = {name: (ROOT / f"docs/{name}.md").read_text("utf-8") for name in ("cli", "api")}
+    options = [p.opts for c in (run, estimate) for p in c.params if isinstance(p, click.Option)]
+    assert not [o for o in options if not any(re.search(f"`{x}[` ]", pages["cli"]) for x in o)]
+    names = {*vbl_bs.__all__, *Settings.__struct_fields__, *vbl_bs.Frame.__dataclass_fields__}
+    described = set(re.findall(r"`(?:vbl_bs\.)?(\w+)", pages["api"]))
+    assert names - described == {"options"}  # which stands for the algorithm's own
 
 
 def test_a_sionna_user_and_a_matlab_user_reach_a_result(cli):
@@ -50,7 +78,7 @@ def test_the_readmes_python_runs_and_every_link_in_the_manual_leads_somewhere():
     names = {}
     exec(re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)[1], names)
     assert nmse_db(names["est"].H_hat, names["frame"].H) < -19
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+    for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").glob("*.md")):
         for path, anchor in re.findall(r"\]\(([^):#]*)#?([\w-]*)\)", page.read_text("utf-8")):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
