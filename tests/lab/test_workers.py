@@ -14,6 +14,7 @@ import pytest
 from joblib.externals.loky import get_reusable_executor
 
 from tests.support.common import eventually, gone
+from vbl_bs import BaseStation
 from vbl_bs.lab.workers import _ctrl_c_held
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -157,3 +158,26 @@ def test_a_sweep_needs_no_call_that_windows_lacks(lab, tmp_path, monkeypatch):
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
     assert lab.rows("there/results.csv") == lab.sweep()
+
+
+def test_a_frame_that_fails_on_a_station_is_not_scored(lab, write_plugin):
+    write_plugin("(1 // 0)")
+    lab.write(f"{HEAD}\npus = 1")
+    status, err = lab.status("sweep study.toml -o out")
+    assert status == 1
+    assert "ZeroDivisionError" in err
+    assert not Path("out/journal.jsonl").read_text().strip()
+
+
+def test_a_sweep_gives_its_station_the_patience_and_keeps_its_trials(lab, no_plots, monkeypatch):
+    patiences = []
+
+    def station(*arguments, **keywords):
+        patiences.append(keywords["patience"])
+        return BaseStation(*arguments, **keywords)
+
+    monkeypatch.setattr("vbl_bs.lab.sweep.BaseStation", station)
+    lab.write("algorithm = 'ls'\npus = 1")
+    lab.sweep("--trials 1")
+    assert lab.sweep("--trials 2 --set patience=60")[0]["trials"] == "2"
+    assert patiences == [10, 60]

@@ -84,6 +84,7 @@ class Case:
     def settings(self) -> Table:
         """All that its numbers depend on, with files and users' code as digests."""
         settings = _with_contents(self.config) | to_builtins(self.scoring)
+        settings.pop("patience", None)  # it changes no score, and may be raised to resume a sweep
         if self.users_node:
             settings[CODE] = code_digest(self.users_node)
             settings |= _named_files(self.users_node, self.config.estimator)

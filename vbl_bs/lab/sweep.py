@@ -5,6 +5,8 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from vbl_bs.files.config import Station
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case, Ensemble, expand
@@ -73,7 +75,7 @@ class Sweep:
         for place, members in stations.items():
             trials = self._trials(members, journal)
             if first := next(trials, None):
-                with BaseStation(place.pus, connect=place.connect, keys=place.keys) as station:
+                with BaseStation(**asdict(place)) as station:
                     yield from (trial.run(station) for trial in chain([first], trials))
 
     def _trials(self, cases: list[Case], journal: Journal) -> Iterator[Trial]:

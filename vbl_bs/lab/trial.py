@@ -86,8 +86,8 @@ class Trial:
         wall, processor = perf_counter(), thread_time()
         pairs = scene.estimate(indices, keywords, station)
         times = (perf_counter() - wall) / len(pairs), (thread_time() - processor) / len(pairs)
-        if not all(np.isfinite(estimate.H_hat).all() for _, estimate in pairs):
-            raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
+        for _, estimate in pairs:
+            _check_scorable(estimate, staged=bool(keywords.get("faults")))
         centralized = name in REFERENCES or registry.lookup(name).centralized
         sounding = scene.source.sounding
         snr_db = sounding.snr_db if sounding and sounding.noise_var is None else None
@@ -104,6 +104,16 @@ class Trial:
                 each = [METRICS[name].score(attempt, case.scoring) for attempt in attempts]
                 scores[name] = defined_mean(np.array(each, float))
         return scores
+
+
+def _check_scorable(estimate: Estimate, staged: bool) -> None:
+    """Lost users count as errors only where the study ``staged`` the failure that lost them."""
+    if not np.isfinite(estimate.H_hat).all():
+        raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
+    kinds = {"pu-error"} if staged else {"pu-error", "pu-stuck", "pu-lost", "frame-failed"}
+    causes = [event["detail"] for event in estimate.events if event["kind"] in kinds]
+    if causes and not estimate.estimated.all():
+        raise StationError(f"users were left unestimated, so there is no score: {causes[-1]}")
 
 
 class _Scene:
