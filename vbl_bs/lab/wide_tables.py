@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from math import isnan
+from math import isfinite, isnan
 from typing import Any, NamedTuple
 
 from vbl_bs.lab.lines import Line, Panel, PlotLayout, is_number
@@ -59,7 +59,8 @@ def wide_tables(results: Results) -> list[WideTable]:
             tables.append(WideTable(heading, ["Curve", quantity], rows))
         else:
             places = _places(panel)
-            rows = [[line.label, *_along(line, places, digits)] for line in panel.lines]
+            drawn = [line for line in panel.lines if any(isfinite(p.y) for p in line.points)]
+            rows = [[line.label, *_along(line, places, digits)] for line in drawn]
             tables.append(WideTable(heading, [across, *map(str, places)], rows))
     return tables
 
