@@ -1,6 +1,6 @@
 """The accuracy and cost of the rivals: the tables of docs/algorithms.md.
 
-python benchmarks/rivals.py [joint] [clustered] [cost] [--trials N] [--only TEXT]
+python -m benchmarks.rivals [joint] [clustered] [cost] [--trials N] [--only TEXT]
 """
 
 import argparse

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
+from benchmarks import claims as evidence
 from tests.lab.test_figures import Page, figure_of
 from vbl_bs.lab.figures import load_figures
 from vbl_bs.lab.wide_tables import WideTable, latex, markdown
@@ -111,3 +112,18 @@ def test_the_page_has_the_verdicts_of_the_manual(lab):
     lab.write(f"{HEAD}\nclaims = [{{ claim = '<i>It works', verdict = 'Nearly' }}]", GRID)
     assert lab.status("reproduce study.toml -o out")[0] == 0
     assert "<i>It worksNearly" in Page("out/index.html").text
+
+
+def test_the_evidence_covers_every_claim_and_has_the_means_of_the_sweep(lab, no_plots):
+    claimed = {name for name, sweep in load_figures([]).items() if sweep.study.claims}
+    assert claimed <= {name for table in evidence.TABLES for name in table}
+    assert lab.status("sweep graphs -o out --trials 2 --set algorithm=dcsp")[0] == 0
+    rows = [row for row in lab.rows("out/results.csv") if row["metric"] == "nmse_db"]
+    means = evidence.Figure("graphs", 2).means("DCSP", graph=[row["graph"] for row in rows])
+    assert means == pytest.approx([float(row["mean"]) for row in rows])
+
+
+def test_a_curve_with_nothing_to_draw_has_no_row(lab, no_plots):
+    lab.write(HEAD, "[grid]\nalgorithm = ['ls', 'perfect']\nsnr_db = [0, 9]")
+    lab.sweep()
+    assert cells(Path("out/table.md").read_text())[::3] == ["SNR (dB)", "LS"]
