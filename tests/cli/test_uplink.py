@@ -66,6 +66,7 @@ def test_the_scored_channel_and_a_flag_are_no_prior_whatever_their_names(cli, ar
         (UPLINK[..., :8], "", "8 along its tx axis"),
         (UPLINK[:, :2], "", "2 along its time axis"),
         (UPLINK[0, 0], "", "--uplink-axes"),
+        (UPLINK, "--uplink-axes frame,bs,user,subband,rx,tx", "3 along its bs axis"),
         (UPLINK * np.nan, "", "G[0, 0, 0, 0, 0, 0] is"),
         (UPLINK, "-o up.npz", "is an input of this run"),
     ],

@@ -25,21 +25,18 @@ def read_uplink(variable: Variable, data: Framed, antennas: int, files: Files) -
     names = list(ax.split_names(files.uplink_axes or names))
     shape = variable.padded_shape(len(names))
     axes = ax.parse_axes(names, OUTER_AXES + CHANNEL_AXES, variable.name, shape, "uplink_axes")
-    select = {
-        axis: part
-        for axis, length in zip(axes, shape, strict=True)
-        if (part := files.select.get(axis)) is not None and length == data.lengths.get(axis)
-    }
-    uplink = Framed(variable, axes, CHANNEL_AXES, select)
-    fitting = {axis: {1, data.lengths[axis]} for axis in ("frame", "time")}
-    fitting |= {"user": {data.lengths["user"]}, "tx": {data.lengths.get("tx", antennas)}}
-    for axis, lengths in fitting.items():
-        if uplink.lengths[axis] not in lengths:
+    lengths = dict(zip(axes, shape, strict=True))
+    fitting = {"user": {data.lengths["user"]}, "tx": {data.lengths.get("tx", antennas)}}
+    fitting |= {axis: {1, data.lengths[axis]} for axis in ("bs", "frame", "time")}
+    for axis, allowed in fitting.items():
+        if (length := lengths.get(axis, 1)) not in allowed:
             raise InputError(
-                f"{variable.name} has {uplink.lengths[axis]} along its {axis} axis, and the "
-                f"downlink has {max(lengths)}: make them agree, or name its axes with --uplink-axes"
+                f"{variable.name} has {length} along its {axis} axis, and the downlink has "
+                f"{max(allowed)}: make them agree, or name its axes with --uplink-axes"
             )
-    return uplink
+    alike = {axis for axis in axes if lengths[axis] == data.lengths.get(axis)}
+    select = {axis: part for axis, part in files.select.items() if axis in alike}
+    return Framed(variable, axes, CHANNEL_AXES, select)
 
 
 def uplink_frame(uplink: Framed, data: Framed, index: int) -> int:
