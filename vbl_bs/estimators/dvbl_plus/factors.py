@@ -16,7 +16,7 @@ from vbl_bs.estimators.problem import NOISE_FLOOR
 from vbl_bs.signal.algebra import Array
 
 _POINTS, _ALL = (2, 3, 4, 5), (1, 2, 3, 4, 5)
-_KNOTS = {"~": 3.0, "=": 0.75}  # times the root of a side's bins: long sides have wider lumps
+_KNOTS = {"~": 5.0, "=": 0.75}  # times the root of a side's bins: long sides have wider lumps
 _BUMP = 1.4  # a bump's width, in knots
 _SOFTEST = 0.03  # a stiffness, so that a coefficient without evidence stays near its centre
 _RANGE = 1e6  # of a coefficient either way, which single precision holds through a product
@@ -121,8 +121,8 @@ def sums_of(explained: Array, each: Array, columns: float, repeats: int, bins: A
     """
     each = each + np.float32(NOISE_FLOOR)
     determined = each * np.float32(columns)
-    squared = determined * each
-    return Sums(explained, determined, squared / (each + bins * repeats), squared / repeats)
+    share = np.minimum(each / (bins * repeats), 1)  # of the samples' variance there (Whittle)
+    return Sums(explained, determined, determined * share, determined * each / repeats)
 
 
 def scoring_step(ratio: Array, speed: Array) -> Array:

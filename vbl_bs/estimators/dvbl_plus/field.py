@@ -1,7 +1,7 @@
 """The prior of physical channels: a stationary Gaussian field, whose spectrum is learned.
 
-A pass solves the linear model once and updates every factor once. The first passes give each
-cluster one spectrum, the later ones each user its own, and the last each of its antennas.
+A pass solves the linear model once and updates every factor once. The first two solve with one
+spectrum for each cluster, the later ones with each user's own, and the last with each antenna's.
 """
 
 from collections.abc import Iterator
@@ -13,15 +13,15 @@ from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_o
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
 from vbl_bs.estimators.dvbl_plus.linear import NOW, Lattices, Linear
-from vbl_bs.estimators.dvbl_plus.progress import WARM_UP, Progress
+from vbl_bs.estimators.dvbl_plus.progress import DAMPING, WARM_UP, Progress
 from vbl_bs.estimators.problem import NOISE_FLOOR
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 # Each kind of factor, over Doppler, delay, column and row, with the stiffness that it starts from.
 # The fewer samples stand behind a coefficient, the stiffer.
-SOFT, STIFF = 0.5, 4.0
-KINDS = {"-*--": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
-_ANTENNA_KINDS = {"-=--": STIFF / 2, "--==": STIFF / 2, "-~~-": STIFF / 2}
+SOFT, STIFF = 0.5, 2.0
+KINDS = {"-*--": SOFT, "--=-": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
+_ANTENNA_KINDS = dict.fromkeys(("-=--", "--==", "-~~-"), STIFF)
 _ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 _USUAL = 0.2  # nats in favour of the physical sign of delay
@@ -74,7 +74,7 @@ class Field:
         z, drawn, misfit, _ = linear.solve(lattices, g, noise, y, self._passes)
         self._record(moving, y, z, noise, drawn, misfit)
 
-        apart = self._size if self._passes >= WARM_UP else 1
+        apart = self._size if self._passes > 1 else 1
         energy = linear.energy(lattices, self._by(max(owners, B * apart), z))
         energy = energy.reshape(B, apart, -1, *shape).sum(axis=2)
         each = self.g * linear.energy(lattices, drawn).reshape(B, shared, -1, *shape).mean(axis=2)
@@ -142,8 +142,9 @@ class Field:
             self._read_samples()
 
     def _learn(self, moving: Array, explained: Array, each: Array) -> None:
-        """M1: the cluster's factors, and after the first passes each user's."""
-        stride = self.progress.stride[self.clusters].reshape(-1, 1, 1, 1, 1, 1)
+        """M1: the cluster's factors, and after the first pass each user's."""
+        # Scoring falls short while the spectrum is still forming, so it starts over-relaxed.
+        stride = self.progress.stride[self.clusters].reshape(-1, 1, 1, 1, 1, 1) / DAMPING
         apart, weight = explained.shape[1], self.likelihood.weight
         columns = weight * self._y.shape[1] * self._size / apart
         sums = sums_of(weight * explained, each, columns, self.linear.repeats, self._bins)
@@ -152,7 +153,7 @@ class Field:
         pooled = Sums(*(x.sum(axis=1, keepdims=True) * (apart // x.shape[1]) for x in sums))
         room = self.linear.room * columns
         grown, taken, self._cost = learn(self._of_cluster, pooled, room * apart, stride)
-        if self._passes >= WARM_UP:
+        if self._passes > 1:
             sums = sums._replace(explained=sums.explained / taken)
             more, rest, cost = learn(self._of_user, sums, room, stride)
             grown, self._cost = grown * more, self._cost + cost

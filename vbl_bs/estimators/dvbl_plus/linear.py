@@ -143,7 +143,9 @@ class Linear:
             z[owner, :, runs] = self._divide(U, y[owner, :, runs])
             log_det[owner] += 2 * len(piece.bands) * np.log(U.diagonal().real).sum()
             if seed is not None:
-                drawn[owner, :, runs] = self._trtrs(U, white)[0].T[:, None]
+                # A cluster's owners get different probes, so that their scatter averages out.
+                own = white[np.arange(len(U)) - owner % (len(y) // len(lattices)) % len(U)]
+                drawn[owner, :, runs] = self._trtrs(U, own)[0].T[:, None]
             if len(times):
                 after, before = correlation[-len(lags) :].reshape(
                     2, len(times), -1, *correlation.shape[1:]
