@@ -36,9 +36,7 @@ class Setup:
     pus: int = 1  # to wait for before the first job, so that it is spread over all
     patience: float = 10.0  # seconds for a sign of progress, and for a PU if none is left
     queue: int = 32  # jobs held, running or waiting
-    # A local station can look into a PU and end it, given its process id.
-    in_library: Callable[[int], bool] = lambda _: False  # in a call that is sure to return
-    on_stuck: Callable[[int], None] = lambda _: None
+    on_stuck: Callable[[int], None] = lambda _: None  # a local station ends that process
 
 
 class Broker:
@@ -107,14 +105,8 @@ class Broker:
         self._now = now
         self.outbox += [(run.client, m.Working(run.ticket, len(run.log))) for run in self.runs]
         self.outbox += self._journal.take()
-        limit = self.setup.patience + 2 * m.PULSE
         for member in list(self.members.values()):
-            if now - member.heard <= limit or not self._owed(member):
-                continue
-            if now - member.stalled > limit / 2 and self.setup.in_library(member.pid):
-                member.heard = now  # one long call has kept it from sending any pulse
-            else:
-                what = f"made no progress within the patience of {self.setup.patience:g} s"
+            if (what := member.stuck(now, self.setup.patience)) and self._owed(member):
                 self._expel(member, "pu-stuck", what)
                 self.setup.on_stuck(member.pid)
         self._settle()
@@ -206,7 +198,7 @@ class Broker:
         named = (seat for run in self.runs for seat in run.seats if seat.id == message.seat)
         seat = next((seat for seat in named if seat.member is member), None)
         if member:
-            member.heard = self._now
+            member.began = member.heard = self._now
         if seat is None:
             self.drop("stale")
         elif isinstance(message, m.Raised) and message.bad_input:
@@ -240,7 +232,7 @@ class Broker:
         busy = {seat.member for other in self.runs for seat in other.seats if not seat.report}
         for seat in run.seats:
             if seat.member not in busy:
-                seat.member.heard = self._now
+                seat.member.began = self._now
         closed = run.close_round()
         self._journal.closed(run)
         views = run.deliver(closed, run.seats)
@@ -261,7 +253,7 @@ class Broker:
             loads = {member: sum(seat.users for seat in self._seats(member)) for member in able}
             for member, clusters in place(run, loads):
                 if not self._owed(member):
-                    member.heard = self._now
+                    member.began = self._now
                 self.outbox.append((member.id, run.seat(next(self._seat_ids), member, clusters)))
                 self._journal.seated(run.seats[-1])
         return bool(able)

@@ -4,8 +4,12 @@ from dataclasses import dataclass, field
 from itertools import count
 from math import inf
 
+from vbl_bs.estimators.registry import _BUILT_IN
 from vbl_bs.wire.cache import Cache
-from vbl_bs.wire.messages import Join
+from vbl_bs.wire.messages import PULSE, Join
+
+# Nothing tells an endless loop from a slow one, so a round's limit is long: an hour by default.
+LONGEST_ROUND = 360  # times the patience
 
 
 @dataclass(eq=False)
@@ -17,9 +21,24 @@ class Member:
     pid: int
     algorithms: frozenset[str]
     joined: float
-    heard: float  # when it last spoke, or was last given work while idle
+    began: float  # when it last answered, or was last given work while idle
+    heard: float  # when it last answered, or said that it was making progress
     stalled: float = -inf  # when it last said that it made no progress
     cache: Cache = field(default_factory=Cache)
+
+    def stuck(self, now: float, patience: float) -> str | None:
+        """Why it counts as stuck in the work that it owes, if it does.
+
+        Silence is no reason: a call that holds the interpreter's lock, as SciPy's do, holds up the
+        pulses too. The heartbeats find a PU that has died or frozen.
+        """
+        if self.algorithms.issubset(_BUILT_IN):  # whose rounds all end
+            return None
+        if self.stalled - self.heard > patience + PULSE:
+            return f"made no progress within the patience of {patience:g} s"
+        if now - self.began > (limit := LONGEST_ROUND * patience):
+            return f"did not finish a round in {limit:g} s ({LONGEST_ROUND} times the patience)"
+        return None
 
 
 def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> Member:
@@ -28,5 +47,5 @@ def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> 
     number = join.number
     if number is None or number in taken:
         number = next(n for n in count() if n not in taken)
-    members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now, now)
+    members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now, now, now)
     return members[peer]

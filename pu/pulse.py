@@ -1,16 +1,14 @@
-"""How a PU shows that it is making progress, however long a round takes on its processor.
-
-Work that uses the processor is progress, since every loop of the built-in algorithms is bounded.
-A plug-in's ``while`` loop may never end, so it counts only while it converges.
-"""
+"""How a PU shows whether a long round is computing or only waiting."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator
 
 import psutil
 
-from pu.loops import LoopWatch
 from vbl_bs.wire.messages import PULSE, Alive, Message
+
+_IDLE = 0.01 * PULSE  # processor seconds between pulses, several times what the heartbeats take
 
 
 class Pulse:
@@ -40,12 +38,11 @@ class Pulse:
         self._closed.set()
 
     def _watch(self) -> None:
-        used, loops = 0.0, LoopWatch()
+        used = 0.0
         while not self._closed.wait(PULSE):
+            before, used = used, time.process_time() - time.thread_time()  # by all other threads
             with self._lock:
                 if self._working:
-                    main = psutil.Process().threads()[0]
-                    before, used = used, main.user_time + main.system_time
-                    self._publish(Alive(stalled=not (loops.advancing() and used > before)))
-                else:
-                    loops.reset()
+                    # A plug-in may be waiting for a program that it has started.
+                    idle = used - before < _IDLE and not psutil.Process().children()
+                    self._publish(Alive(stalled=idle))

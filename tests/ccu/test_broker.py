@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 import vbl_bs
 from ccu.broker import Broker, Setup
+from ccu.members import LONGEST_ROUND
 from ccu.run import MAX_STRIKES
 from pu.worker import Worker
 from vbl_bs.estimators.job import Job
@@ -168,13 +169,13 @@ def test_any_interleaving_gives_the_answer_of_one_process(jobs, seed):
                     list(network.broker.members)[rng.integers(len(network.broker.members))]
                 )
             elif action == "stall":
-                network.wait(11)
+                network.wait(11 * LONGEST_ROUND)
             elif not any(getattr(network.flying[0][2], "parts", ())):
                 del network.flying[0]
     for _ in range(MAX_STRIKES):
         network.join()
         network.drain()
-        network.wait(11 * bool(network.broker.runs))
+        network.wait(11 * LONGEST_ROUND * bool(network.broker.runs))
     for ticket, (_, expected) in enumerate(submissions):
         assert_same(network.results[ticket], expected)
     assert not network.broker.runs
@@ -215,16 +216,34 @@ def test_a_slow_pu_stays_and_a_stuck_one_is_fenced():
         network.drain(1)
     assert_same(network.results[0], expected)
     assert not network.results[0].events
-    network.wait(1000)  # idle
+    network.wait(10_000)  # idle
     network.say(CLIENT, submission(1)[0])
-    for _ in range(100):  # one long round
+    for _ in range(20):  # one long round, with long calls that hold up the pulse and short sleeps
+        network.wait(100)
         network.say(b"pu0", m.Alive())
         network.wait(9)
-    assert network.broker.members
+        network.say(b"pu0", m.Alive(stalled=True))
     network.wait(2)
+    assert network.broker.members
+    network.say(b"pu0", m.Alive(stalled=True))
+    network.wait(0)
     assert network.sent[-1] == (b"pu0", m.Fence("made no progress within the patience of 10 s"))
     network.wait(11)
     assert network.results[1].status == "no-pus"
+
+
+@pytest.mark.parametrize("plug_ins", [[], ["checksum"]])
+def test_only_a_pu_with_plug_ins_has_a_limit_on_its_rounds(plug_ins):
+    network = Network()
+    network.broker.subscribed(b"pu")
+    network.say(b"pu", m.Join(1, ["dvbl", *plug_ins]))
+    submit = submission(0)[0]
+    network.say(CLIENT, replace(submit, job=replace(submit.job, algorithm="dvbl")))
+    network.wait(3599)
+    assert network.broker.members
+    network.say(b"pu", m.Alive())
+    network.wait(2)
+    assert bool(network.broker.members) == (not plug_ins)
 
 
 def test_the_queue_is_bounded():

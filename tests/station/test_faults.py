@@ -138,14 +138,10 @@ def test_a_slow_pu_is_not_declared_dead(start):
     assert found.events == []
 
 
-def test_a_plug_ins_round_may_take_far_longer_than_the_patience(start):
-    found = start(pus=1, patience=0.5).estimate(*inputs(FRAME), algorithm="laborious")
-    assert found.events == []
-
-
-@pytest.mark.parametrize("way", ["error", "iterates", "scipy"])
-def test_so_may_one_converging_loop_or_one_call_to_scipy(start, way):
-    found = start(pus=1, patience=0.3).estimate(*inputs(FRAME), algorithm="one-long-job", way=way)
+@pytest.mark.parametrize("way", ["loop", "thread", "program"])
+def test_a_plug_ins_round_may_take_far_longer_than_the_patience(start, way):
+    one_user = FRAME.R[:1], FRAME.Q, FRAME.noise_var[:1]
+    found = start(pus=1, patience=0.3).estimate(*one_user, algorithm="one-long-job", way=way)
     assert found.events == []
 
 
@@ -155,12 +151,14 @@ def test_a_built_in_round_may_take_far_longer_than_the_patience(start):
     assert found.events == []
 
 
-@pytest.mark.parametrize("ailment", ["spin", "loop", "diverge", "sleep", "raise"])
+@pytest.mark.parametrize("ailment", ["spin", "loop", "sleep", "raise"])
 def test_a_stuck_or_raising_pu_costs_nothing(start, ailment):
-    station, kind = start(patience=1), "pu-error" if ailment == "raise" else "pu-stuck"
+    station = start(patience=0.008 if ailment in ("spin", "loop") else 1)  # 2.9 s for a round
+    kind = "pu-error" if ailment == "raise" else "pu-stuck"
     victim = station.pu_pids[2]
     found = station.estimate(*inputs(FRAME), algorithm="fragile", ailment=ailment, only_on=victim)
     assert kinds(found)[:2] == [kind, "replay"]
+    assert ("made no progress" in found.events[0]["detail"]) == (ailment == "sleep")
     assert apart_db(found, vbl_bs.estimate(*inputs(FRAME), algorithm="dvbl")) < -40
     eventually(lambda: len(station.pu_pids) == 4)
     assert (victim in station.pu_pids) == (ailment == "raise")

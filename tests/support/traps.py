@@ -3,7 +3,9 @@
 import os
 import re
 import signal
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -59,37 +61,27 @@ class Fragile(Dvbl):
                 time.sleep(1e6)
             while self.options.ailment == "loop":
                 super().step()
-            turns, error = 0, 1.0
-            while self.options.ailment == "diverge" and error > 1e-6:
-                turns, error = turns + 1, 1 + turns % 3
-                scipy.linalg.eigh(np.eye(200))
             raise ArithmeticError("on cue")
         return super().step()
 
 
-@vbl_bs.register("laborious")
-class Laborious(Dvbl):
-    """Its first round takes two seconds, in short ``while`` loops that do end."""
-
-    def step(self):
-        for _ in range(0 if self.rounds else 20):
-            end = time.monotonic() + 0.1
-            while time.monotonic() < end:
-                pass
-        return super().step()
-
-
 @vbl_bs.register("one-long-job")
-def one_long_job(R, Q, noise_var, way="error"):
-    """It takes 1.5 s or more, in one ``while`` loop that does end or in one call to SciPy."""
-    start, left, x, old = time.monotonic(), 1.0, np.ones(9), np.zeros(9)
-    if way == "error":
-        limits = Dvbl.Options(tolerance=1e-6)
-        while left > limits.tolerance:
-            left = np.exp(-9 * (time.monotonic() - start))
-    elif way == "iterates":
-        while np.linalg.norm(x - old) > 1e-6:
-            x = np.full(9, np.exp(-9 * (time.monotonic() - start)))
-    else:
+def one_long_job(R, Q, noise_var, way="loop"):
+    """It is healthy, and takes 1.5 s or more."""
+    if way == "loop":
+        compute()
+    elif way == "thread":
+        with ThreadPoolExecutor() as pool:
+            pool.submit(compute).result()
+    elif way == "program":
+        subprocess.run(["sleep", "1.5"], check=True)
+    else:  # one call that holds the GIL
         scipy.linalg.eigh(np.random.default_rng(0).normal(size=(2000, 2000)))
     return R @ Q.conj().T
+
+
+def compute():
+    """A loop that shows no sign of ending until it does."""
+    end = time.monotonic() + 1.5
+    while time.monotonic() < end:
+        pass

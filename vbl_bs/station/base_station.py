@@ -43,7 +43,7 @@ class BaseStation(Driver):
         keys: the folder that ``vbl-bs keygen`` made for that station.
         replace: whether to start a new PU when one dies.
         patience: seconds to wait for a PU that makes no progress, for a PU when none is
-            left, and for the CCU to come back.
+            left, and for the CCU to come back. A plug-in's round may compute for 360 times as long.
     """
 
     on_activity: OnActivity | None = None  # if set, it is told what each process does, as spans

@@ -17,6 +17,7 @@ from vbl_bs.wire.sockets import Address
 MAX_ATTEMPTS = 6  # a job that has outlived this many CCUs is taken for the cause
 BUSY_TIMEOUT = 600.0  # seconds to wait for a place in the CCU's queue
 PAUSE = 0.05  # seconds between attempts that were turned away
+ANSWER = 2.0  # seconds that the CCU has to answer, however short the patience
 CHECK = 0.25  # seconds between looks at the launcher
 
 OnActivity = Callable[[list[m.Span]], object]
@@ -37,7 +38,8 @@ class Client:
     def __init__(
         self, address: Address, keys: Keys, patience: float, check: Callable[[], None]
     ) -> None:
-        self._address, self._keys, self._patience, self._check = address, keys, patience, check
+        self._address, self._keys, self._check = address, keys, check
+        self._patience = max(patience, ANSWER)
         self.on_activity: OnActivity | None = None
         self._heard = 0.0  # the CCU's clock at its last span
         self._connection: Connection | None = None

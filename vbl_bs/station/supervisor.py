@@ -24,7 +24,6 @@ from ccu.server import Server
 from pu.service import serve
 from vbl_bs.estimators import registry
 from vbl_bs.station.launcher import Plan
-from vbl_bs.station.stacks import Stacks
 
 RESTART_INTERVAL = 0.05  # seconds: a process that dies at once must not spin the machine
 FROZEN = 1.5  # seconds between looks for frozen processes
@@ -45,9 +44,8 @@ def main() -> None:
 
 
 def _supervise(plan: Plan) -> None:
-    stacks = Stacks()
-    ccu = partial(_ccu, plan, stacks)
-    roles = [ccu, *(partial(_pu, plan, stacks, number) for number in range(plan.pus))]
+    ccu = partial(_ccu, plan)
+    roles = [ccu, *(partial(_pu, plan, number) for number in range(plan.pus))]
     children = {_start(role): (role, time.monotonic()) for role in roles}
     owner, blocked = sys.stdin.fileno(), set[BaseProcess]()
     while owner not in (ended := wait([owner, *(c.sentinel for c in children)], FROZEN)):
@@ -92,8 +90,8 @@ def _child(role: Callable[[], object], supervisor: int) -> None:
         role()
 
 
-def _ccu(plan: Plan, stacks: Stacks) -> None:
-    setup = Setup(plan.pus, plan.patience, in_library=stacks.in_library, on_stuck=_kill_sibling)
+def _ccu(plan: Plan) -> None:
+    setup = Setup(plan.pus, plan.patience, on_stuck=_kill_sibling)
     Server(plan.address._replace(port=0), plan.ccu_keys, setup, plan.listener).serve()
 
 
@@ -104,8 +102,7 @@ def _kill_sibling(pid: int) -> None:
             os.kill(pid, signal.SIGKILL)
 
 
-def _pu(plan: Plan, stacks: Stacks, number: int) -> None:
-    stacks.offer()
+def _pu(plan: Plan, number: int) -> None:
     os.close(plan.listener)
     serve(plan.address, plan.pu_keys, number, allow_faults=True)
 
