@@ -79,6 +79,16 @@ def test_so_does_the_other_sign_of_delay(changes):
     assert error_db(sounded(uma()[:, ::-1], **changes)) < error_db(sounded(uma(), **changes)) + 1
 
 
+@pytest.mark.parametrize("turns", [-0.06, 0.04])
+def test_a_comb_bears_an_early_or_late_timing(turns):
+    comb, moved = {"pattern": "comb", "pilots": 12}, np.exp(-2j * np.pi * turns * np.arange(26))
+    short = uma()[[1, 4]]  # these have no paths beyond the comb's reach
+    assert (
+        error_db(sounded(short * moved[:, None, None], **comb))
+        < error_db(sounded(short, **comb)) + 1
+    )
+
+
 def test_a_comb_takes_the_alias_nearest_to_zero_delay():
     late = uma() * np.exp(-2j * np.pi * 0.087 * np.arange(26))[:, None, None]
     assert error_db(sounded(late, pattern="comb", pilots=12)) < -7

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import expit, softmax
 
 from vbl_bs.estimators.dvbl_plus.field import Field
-from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, quietest
+from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, neighbour, quietest
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.signal.algebra import Array, user_power
@@ -24,11 +24,10 @@ UNCLEAR = (
 def log_odds_of_field(tree: Tree) -> Array:
     """(B,) by how alike neighbouring rows are, and by how far above the noise the tree ends."""
     problem, cavity, sensing = tree.problem, tree.cavity, tree.likelihood.sensing
-    _, columns, rows = sensing.grid or (1, sensing.rows, 1)
     clarity = problem.cluster_sum(cavity.energy[:, 0] / cavity.tau[:, 0])
     clarity = np.log1p(clarity / problem.sizes[:, None])
     clarity -= clarity.mean(axis=1, keepdims=True)
-    beside = np.roll(clarity, rows if columns >= rows else 1, axis=1)
+    beside = np.roll(clarity, neighbour(sensing), axis=1)
     alike = np.vecdot(clarity, beside) / (np.vecdot(clarity, clarity) + TINY)
     stake = problem.cluster_sum(np.log1p(tree.error / tree.likelihood.noise)) / problem.sizes
     ended = ~tree.progress.moving

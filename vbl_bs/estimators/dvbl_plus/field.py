@@ -7,8 +7,8 @@ spectrum for each cluster, the later ones with each user's own, and the last wit
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import fft
 
+from vbl_bs.estimators.dvbl_plus.aliases import dealias
 from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
@@ -24,8 +24,6 @@ KINDS = {"-*--": SOFT, "--=-": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
 _ANTENNA_KINDS = dict.fromkeys(("-=--", "--==", "-~~-"), STIFF)
 _ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
-_USUAL = 0.2  # nats in favour of the physical sign of delay
-_EARLY = 16.0  # e-folds of power over the whole range of delays, for telling aliases apart
 
 
 class Field:
@@ -207,30 +205,9 @@ class Field:
         return np.where(plain.reshape(-1, 1, 1, 1, 1, 1), white, g) if plain.any() else g, plain
 
     def _dealias(self) -> None:
-        """Choose among the delays that the sounded subbands cannot tell apart, as with a comb.
-
-        Power rises steeply at the first path and then decays. The timing and direction of that
-        shape are fitted, with a nat in favour of no timing offset.
-        """
-        G = self.g.shape[3]
         sounded = self.likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
-        if sounded.all() or G == 1:
-            return
-        aliases = abs2(fft.fft(sounded[self.linear.bands], G)).sum(axis=0)
-        aliases = fft.fft(aliases > aliases.max() * (1 - 1 / _EARLY))
-        turns = np.subtract.outer(np.arange(G), np.arange(G)) / G
-        shapes = np.exp(-_EARLY * (np.concatenate([-turns, turns]) % 1))
-        shapes += np.roll(shapes, 2, axis=1) + np.roll(shapes, -2, axis=1)  # a path leaks by a bin
-        folded = fft.ifft(fft.fft(shapes) * aliases).real
-        g = fft.ifft(fft.fft(self.g, axis=3) * aliases[:, None, None], axis=3).real
-        power = g.sum(axis=(1, 2, 4, 5))
-        # Ties go to a decay near zero delay, and then to the usual direction.
-        near = shapes @ np.cos(2 * np.pi * turns[:, 0]) / shapes.sum(axis=1)
-        prior = near + np.tile(turns[:, 0] == 0, 2) - np.repeat([0, _USUAL], G)
-        best = np.argmax(
-            power @ np.log(folded).T / power.sum(axis=1, keepdims=True) + prior, axis=1
-        )
-        self.g = bounded(g * (shapes / folded)[best].reshape(-1, 1, 1, G, 1, 1)).astype(np.float32)
+        if not sounded.all() and self.g.shape[3] > 1:
+            self.g = bounded(dealias(self.g, sounded[self.linear.bands]))
 
     def _lay(self, lattices: list[Lattice]) -> None:
         """Start new factors on each cluster's lattice."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood, pilot_power
 from vbl_bs.estimators.problem import NOISE_FLOOR
+from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2
 
 
@@ -38,14 +39,24 @@ def quietest(likelihood: Likelihood) -> Likelihood:
     return part
 
 
-def unseen(likelihood: Likelihood) -> Array:
-    """(K,) the power of the rows that the pilots miss, if they are like the others.
+def unseen(likelihood: Likelihood, energy: Array) -> Array:
+    """(K,) the power that an estimate, whose rows have this ``energy`` (K, N), has surely missed.
 
     A row is missed as far as it would stay under the noise even with all of the channel's power.
+    It is taken to be like its neighbours that were heard, or else like the mean row.
     """
     sensing, snr = likelihood.sensing, likelihood.power / likelihood.noise
     heard = sensing.rows * snr[:, None] * sensing.column_energy.sum(axis=1) * likelihood.Y.shape[2]
-    return np.asarray(likelihood.power * np.mean(np.exp(-heard), axis=1))
+    missed, step = np.exp(-heard), neighbour(sensing)
+    known = (1 - missed) * energy + missed * likelihood.power[:, None]
+    expected = (np.roll(known, step, axis=1) + np.roll(known, -step, axis=1)) / 2
+    return np.asarray(np.mean(missed * np.maximum(expected - energy, 0), axis=1))
+
+
+def neighbour(sensing: Sensing) -> int:
+    """How many rows apart two neighbouring angles are, along the array's longer side."""
+    _, columns, rows = sensing.grid or (1, sensing.rows, 1)
+    return rows if columns >= rows else 1
 
 
 def _variances(likelihood: Likelihood) -> Array:

@@ -96,7 +96,8 @@ class DvblPlus(Node):
                 choice.UNCLEAR,
                 choice.hedge(self.tree, best, X, error, noise),
             )
-        X, error = X.reshape(*self.problem.Y.shape[:-1], -1), np.maximum(error, unseen(likelihood))
+        error = np.maximum(error, unseen(likelihood, abs2(X).mean(axis=(1, 2))))
+        X = X.reshape(*self.problem.Y.shape[:-1], -1)
         noise = noise if likelihood.learns_noise else likelihood.proven_noise()
         outcome = Outcome(X, error, noise, remarks=remarks)
         if self.tracking:
