@@ -13,6 +13,7 @@ from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.signal.algebra import Array, user_power
 
 _ALIKE = 0.35  # the correlation of neighbouring rows' log-energies, off the grid
+_WORTH = 2.0  # nats of odds, below which a field is not worth its time
 _AT_STAKE = 3.0  # nats of odds that are worth a try, for each nat of error above the noise
 _VOUCHED = 5.0  # margins in favour of a given covariance, unless it trails the flat prior
 UNCLEAR = (
@@ -30,8 +31,8 @@ def log_odds_of_field(tree: Tree) -> Array:
     beside = np.roll(clarity, neighbour(sensing), axis=1)
     alike = np.vecdot(clarity, beside) / (np.vecdot(clarity, clarity) + TINY)
     stake = problem.cluster_sum(np.log1p(tree.error / tree.likelihood.noise)) / problem.sizes
-    ended = ~tree.progress.moving
-    return np.asarray(sensing.rows * _ALIKE * (alike - _ALIKE / 2) + _AT_STAKE * stake * ended)
+    odds = sensing.rows * _ALIKE * (alike - _ALIKE / 2) - _WORTH
+    return np.asarray(odds + _AT_STAKE * stake * ~tree.progress.moving)
 
 
 def average(

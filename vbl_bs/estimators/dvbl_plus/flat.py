@@ -39,15 +39,17 @@ def quietest(likelihood: Likelihood) -> Likelihood:
     return part
 
 
-def unseen(likelihood: Likelihood, energy: Array) -> Array:
-    """(K,) the power that an estimate, whose rows have this ``energy`` (K, N), has surely missed.
+def unseen(likelihood: Likelihood, X: Array) -> Array:
+    """(K,) the power that the estimate X (K, P, C, N) has surely missed.
 
     A row is missed as far as it would stay under the noise even with all of the channel's power.
     It is taken to be like its neighbours that were heard, or else like the mean row.
     """
     sensing, snr = likelihood.sensing, likelihood.power / likelihood.noise
     heard = sensing.rows * snr[:, None] * sensing.column_energy.sum(axis=1) * likelihood.Y.shape[2]
-    missed, step = np.exp(-heard), neighbour(sensing)
+    if (missed := np.exp(-heard)).max() < NOISE_FLOOR:
+        return np.zeros(len(X))
+    energy, step = abs2(X).mean(axis=(1, 2)), neighbour(sensing)
     known = (1 - missed) * energy + missed * likelihood.power[:, None]
     expected = (np.roll(known, step, axis=1) + np.roll(known, -step, axis=1)) / 2
     return np.asarray(np.mean(missed * np.maximum(expected - energy, 0), axis=1))

@@ -96,7 +96,7 @@ class DvblPlus(Node):
                 choice.UNCLEAR,
                 choice.hedge(self.tree, best, X, error, noise),
             )
-        error = np.maximum(error, unseen(likelihood, abs2(X).mean(axis=(1, 2))))
+        error = np.maximum(error, unseen(likelihood, X))
         X = X.reshape(*self.problem.Y.shape[:-1], -1)
         noise = noise if likelihood.learns_noise else likelihood.proven_noise()
         outcome = Outcome(X, error, noise, remarks=remarks)
@@ -118,7 +118,9 @@ class DvblPlus(Node):
         """For the ``due`` (B,) clusters, unless the tree shows that a field could not win."""
         problem, likelihood, subbands = self.problem, self.likelihood, self.problem.Y.shape[1]
         if subbands == 1:  # or else there are delays, of which the tree knows nothing
-            due = due & (~self.of_tree.moving | np.isin(self.of_tree.rounds, (1, 3, 9)))
+            due = due & (
+                ~self.of_tree.moving | [n in (1, 3, 9) for n in self.of_tree.rounds.tolist()]
+            )
             due = due & (choice.log_odds_of_field(self.tree) > 0) if due.any() else due
         kinds = defaultdict(list)
         for cluster in np.flatnonzero(due):
