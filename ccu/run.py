@@ -85,7 +85,8 @@ class Run:
         self._usage.append(seat.usage)
         self.orphans = [cluster for cluster in self.orphans if cluster not in clusters]
         if any(cluster in self.strikes for cluster in clusters):
-            detail = f"adopted {_named(clusters)} and replayed {len(self.log)} rounds"
+            rounds = f"{len(self.log)} round{'s' * (len(self.log) != 1)}"
+            detail = f"adopted {_named(clusters)} and replayed {rounds}"
             self.note("replay", f"PU {member.number} {detail}", member)
         observations = [self._observations[slot] for slot in slots]
         seat.usage.bytes_received += sum(map(len, observations))

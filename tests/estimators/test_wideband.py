@@ -125,6 +125,12 @@ def test_an_uplink_estimate_helps_with_one_pilot():
     assert error_db(f, uplink=uplink) < error_db(f) - 0.5
 
 
+@pytest.mark.parametrize("mistake", [np.conj, np.zeros_like, lambda H: H[:, 0].conj()])
+def test_a_wrong_uplink_does_little_harm(mistake):
+    f = sounded(uma(), pilots=1)
+    assert error_db(f, uplink=mistake(uma())) < error_db(f) + 0.5
+
+
 def test_the_drivers_agree(station):
     f = sounded(uma())
     frames = [vbl_bs.Frame(f.R, f.Q, f.noise_var, [0, 0, 1, 1, 2])]

@@ -64,8 +64,22 @@ def test_lmmse_with_covariances_has_its_closed_form(cell, matrices, driver):
     past = complex_normal(np.random.default_rng(0), (*matrices, 5, 16))
     C, noise = hermitian(past) @ past / 5, frame.noise_var[:, None, None, None]
     seen = hermitian(frame.Q) @ C.reshape(-1, 1, 16, 16)
+    on = np.array(frame.Q, ndmin=4).any((2, 3), keepdims=True)
+    sounded = {"axis": (1, 2, 3), "keepdims": True, "where": on}
+    predicted = np.mean(np.einsum("kstt->kst", seen @ frame.Q).real[:, :, None], **sounded)
+    seen = seen * (np.mean(abs(R) ** 2, **sounded) - noise) / predicted
     expected = R @ np.linalg.solve(seen @ frame.Q + noise * np.eye(R.shape[-1]), seen)
     assert gap_db(run(driver, frame, array, "lmmse", covariances=C).H_hat, expected) < -100
+
+
+@pytest.mark.parametrize("algorithm", ["lmmse", "dvbl-plus"])
+@pytest.mark.parametrize("unit", [1e-10, 0.1, 1e10])
+def test_the_units_of_a_covariance_do_not_matter(algorithm, unit):
+    frame = vbl_bs.Scenario(antennas=32, pilots=16, users=4, clusters=2, snr_db=0).frame()
+    C = hermitian(frame.H) @ frame.H
+    usual, other = (run(vbl_bs, frame, "ula", algorithm, covariances=c) for c in (C, unit * C))
+    assert gap_db(other.H_hat, usual.H_hat) < -60
+    np.testing.assert_allclose(other.error_var, usual.error_var, rtol=1e-3)
 
 
 @pytest.mark.parametrize("unit", [1, 1e-12])

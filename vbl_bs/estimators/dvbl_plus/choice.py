@@ -4,7 +4,7 @@ The last two functions change X (K, P, C, N), its ``error`` (K,) and the ``noise
 """
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import logsumexp, softmax
 
 from vbl_bs.estimators.dvbl_plus.field import Field
 from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, neighbour, quietest
@@ -15,7 +15,6 @@ from vbl_bs.signal.algebra import Array, user_power
 _ALIKE = 0.35  # the correlation of neighbouring rows' log-energies, off the grid
 _WORTH = 2.0  # nats of odds, below which a field is not worth its time
 _AT_STAKE = 3.0  # nats of odds that are worth a try, for each nat of error above the noise
-_VOUCHED = 5.0  # margins in favour of a given covariance, unless it trails the flat prior
 UNCLEAR = (
     "the samples cannot tell noise from a rich channel, so all of it was taken for channel, as "
     "least squares would: give noise_var, or send more pilots than there are antennas"
@@ -63,11 +62,11 @@ def average(
     plain = problem.cluster_sum(flat.log_evidence)
     opposed = fields[0].progress.rounds > 0 if fields else False
     fits.append(flat._replace(log_evidence=np.where(opposed, plain + margin, -np.inf)))
-    if given:
-        own = problem.cluster_sum(given.log_evidence)
-        fits.append(
-            given._replace(log_evidence=own + _VOUCHED * margin * expit(own - plain + margin))
-        )
+    if given:  # its odds against the others are not softened by the margin, as it learned nothing
+        best = np.max([plain, *(fit.log_evidence for fit in fits[:2])], axis=0)
+        lead = problem.cluster_sum(given.log_evidence) + margin - best
+        rest = logsumexp([fit.log_evidence / margin for fit in fits], axis=0)
+        fits.append(given._replace(log_evidence=margin * (rest + lead)))
     shares = problem.to_users(softmax([fit.log_evidence / margin for fit in fits], axis=0).T).T
     mean = sum(share[:, None, None, None] * fit.X for share, fit in zip(shares, fits, strict=True))
     error[:] = np.sum(shares * [fit.error + user_power(fit.X - mean) for fit in fits], axis=0)

@@ -133,7 +133,5 @@ class DvblPlus(Node):
                 own = self.tree.unrefined.of_users(users)
                 linear = own.sensing.derived(linear_for, subbands, dtype)
                 self.fields.append(Field(clusters, users, own, linear, self.of_field))
-                self.fields[-1].g *= priors.first_weights(
-                    problem, users.reshape(-1, size), linear, self.given, self.tree.unrefined
-                )
+                self.fields[-1].g = priors.first_spectra(problem, self.fields[-1])
                 self.of_field.start(clusters)

@@ -10,8 +10,6 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 _DEPENDENT = 1e-10  # of the largest singular value: directions below it were not sounded
-# No fading gives a user this many times its mean power. Its covariance is then in other units.
-_IMPLAUSIBLE = 20
 
 
 class Ls(Node):
@@ -53,18 +51,21 @@ class Lmmse(Ls):
         X = np.zeros((*problem.Y.shape[:-1], problem.sensing.rows), complex)
         error_var = np.zeros(len(X))
         for k in np.flatnonzero(problem.live).tolist():
-            C = covariances[k % len(covariances)] / problem.unit[k] ** 2
+            C = covariances[k % len(covariances)]
             Phi = problem.sensing.of_users([k]).Phi[0]
             X[k], error_var[k] = _with_covariance(Phi, problem.Y[k], C, problem.total_noise[k])
         return Outcome(X.real if problem.job.is_real else X, error_var)
 
 
 def _with_covariance(Phi: Array, Y: Array, C: Array, noise: float) -> tuple[Array, float]:
-    """One user's X (S, M, N) and its error variance, from Phi (P, T, N) and Y (S, M, T)."""
+    """One user's X (S, M, N) and its error variance, from Phi (P, T, N) and Y (S, M, T).
+
+    C is scaled to the power that was received above the noise, so its units do not matter.
+    """
     seen = Phi @ C
     expected = np.vecdot(Phi, seen).real[Phi.any(axis=-1)].mean()
-    if expected > 0 and _IMPLAUSIBLE * (expected + noise) < 1:  # Y has unit power
-        C, seen = (x * (1 - noise) / expected for x in (C, seen))
+    scale = max(1 - noise, 0) / expected if expected > 0 else 0  # Y has unit power
+    C, seen = scale * C, scale * seen
     W = np.linalg.solve(seen @ hermitian(Phi) + noise * np.eye(Phi.shape[1]), seen)
     explained = np.vecdot(W, seen).real.sum(axis=-1).mean()
     return Y @ W.conj(), max(np.trace(C).real - explained, 0) / len(C)
