@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.lab.conftest import CELL
+
 pytestmark = pytest.mark.usefixtures("no_plots")
 
 HEAD = "trials = 2\nalgorithm = 'sbl'"
@@ -37,6 +39,16 @@ def test_a_journal_that_was_cut_short_is_completed(lab, lost):
     complete = journal.read_bytes()
     assert lab.sweep() == rows
     assert journal.read_bytes() == complete
+
+
+@pytest.mark.parametrize("spellings", [("16", "'16'"), ("'16'", "16.0")])
+def test_a_number_in_quotes_is_the_same_setting(lab, spellings):
+    trials = []
+    for pilots in spellings:
+        lab.write(HEAD, GRID, cell=CELL.replace("pilots = 16", f"pilots = {pilots}"))
+        lab.sweep()
+        trials.append(Path("out/journal.jsonl").read_bytes())
+    assert trials[0] == trials[1]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from itertools import product
@@ -15,7 +16,8 @@ from math import prod
 from pathlib import Path
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import DecodeError, to_builtins
+from msgspec.json import decode
 from msgspec.structs import fields, replace
 
 from vbl_bs.errors import InputError, unknown
@@ -277,9 +279,16 @@ def _named_files(node: type[Node], given: Table) -> Table:
 
 
 def _text(settings: Table) -> str:
-    """One spelling for equal settings, such as 20 and 20.0."""
-    whole = {k: int(v) for k, v in settings.items() if isinstance(v, float) and v.is_integer()}
-    return json.dumps(settings | whole, sort_keys=True, default=str)
+    return json.dumps({k: plain(v) for k, v in settings.items()}, sort_keys=True, default=str)
+
+
+def plain(value: Any) -> Any:
+    """One spelling for equal settings, such as 20, 20.0 and "20", or true and "true"."""
+    if isinstance(value, str):
+        with suppress(DecodeError):
+            read = decode(value, type=bool | int | float)
+            value = read if json.dumps(read) == value else value  # "1.10" may be a name
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 @cache

@@ -11,7 +11,7 @@ import msgspec
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.cases import CONTENTS, Case, is_named
+from vbl_bs.lab.cases import CONTENTS, Case, is_named, plain
 
 FORMAT = 1
 
@@ -35,7 +35,7 @@ class Entry(msgspec.Struct):
 
     def differences(self, case: Case) -> list[str]:
         """In words. A former default may have been written out since, or not."""
-        old, new = dict(self.settings), case.settings
+        old, new = {key: plain(value) for key, value in self.settings.items()}, case.settings
         for key, default in _FORMER_DEFAULTS.get(self.release, {}).items():
             if key in new:
                 old.setdefault(key, default)
