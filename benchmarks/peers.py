@@ -1,9 +1,10 @@
-"""dvbl-plus timed beside textbook SBL and MNE-Python's gamma-MAP, on one thread.
+"""dvbl-plus timed beside textbook SBL, MNE-Python's gamma-MAP and spgl1, on one thread.
 
-    pip install mne
+    pip install ".[benchmarks]"
     python -m benchmarks.peers [--frames 10] [--seed 0]
 
 Every frame has fresh complex pilots, and the solvers take it in turn. Times are medians.
+On the 5G frame, the peers get a dictionary of plane waves over angle and delay.
 """
 
 import argparse
@@ -11,10 +12,14 @@ import time
 
 import numpy as np
 from mne.inverse_sparse._gamma_map import _gamma_map_opt
+from scipy.sparse.linalg import LinearOperator
+from spgl1 import spg_bpdn
 from threadpoolctl import threadpool_limits
 
 import vbl_bs
 from benchmarks import channels, textbook
+from vbl_bs.files.config import Config
+from vbl_bs.files.sources import open_source
 
 CASES = {
     "the paper's size": channels.Scenario(),
@@ -28,9 +33,12 @@ def dvbl_plus(frame):
 
 
 def gamma_map(frame):
-    """MNE's solver is real, so each complex row is a group of two real ones."""
     (Phi,), Y = textbook.whitened_model(frame)
-    Y = Y[:, 0]
+    return textbook.channels(frame, solve_with_mne(Phi, Y[:, 0])[:, None])
+
+
+def solve_with_mne(Phi, Y):
+    """For Y (K, T, M) with unit noise. MNE is real, so a complex row is a group of two."""
     gain = np.stack([np.vstack([Phi.real, Phi.imag]), np.vstack([-Phi.imag, Phi.real])], axis=-1)
     gain = gain.reshape(len(gain), -1)
     X = np.zeros((len(Y), gain.shape[1], Y.shape[2]))
@@ -38,7 +46,7 @@ def gamma_map(frame):
         stacked = np.vstack([y.real, y.imag])
         found, active = _gamma_map_opt(stacked, gain, 0.5, tol=1e-3, group_size=2, verbose=False)
         x[active] = found
-    return textbook.channels(frame, X[:, None, 0::2] + 1j * X[:, None, 1::2])
+    return X[:, 0::2] + 1j * X[:, 1::2]
 
 
 SOLVERS = {
@@ -63,6 +71,75 @@ def race(frames):
         yield name, np.median(times), np.median(times / seconds[0]), nmse
 
 
+class PlaneWaves:
+    """The 5G frame's dictionary, with ``points`` to a bin of delay, azimuth and elevation."""
+
+    def __init__(self, Q, points):
+        self.delays, across, up = (
+            channels.wave(np.arange(points * n) / (points * n), n) for n in (len(Q), 8, 4)
+        )
+        self.angles = np.kron(np.eye(2), np.kron(across, up))
+        self.responses = self.angles @ Q  # (subbands, angles, pilots)
+        self.shape = Q[:, 0].size, len(self.delays) * len(self.angles)
+
+    def channel(self, x):
+        """(M, delays x angles) -> (subbands, M, ports)."""
+        x = x.reshape(len(x), len(self.delays), -1)
+        return (self.delays.T @ x @ self.angles).swapaxes(0, 1)
+
+    def forward(self, x):
+        by_subband = self.delays.T @ x.reshape(len(self.delays), -1)
+        return (by_subband[:, None] @ self.responses).ravel()
+
+    def adjoint(self, y):
+        by_subband = self.responses @ y.reshape(len(self.responses), -1, 1).conj()
+        return (self.delays @ by_subband[..., 0]).conj().ravel()
+
+
+def wide_spgl1(frame, users):
+    """Basis pursuit denoising, for each antenna of each user."""
+    waves = PlaneWaves(frame.Q, 2)
+    A = LinearOperator(waves.shape, waves.forward, waves.adjoint, dtype=complex)
+    for R, noise in zip(frame.R[:users], frame.noise_var, strict=False):
+        sigma, columns = np.sqrt(noise * A.shape[0]), R.swapaxes(0, 1).reshape(R.shape[1], -1)
+        yield waves.channel(np.array([spg_bpdn(A, y, sigma, iscomplex=True)[0] for y in columns]))
+
+
+def wide_gamma_map(frame, users):
+    waves = PlaneWaves(frame.Q, 2)
+    Phi = np.einsum("ds,sat->stda", waves.delays, waves.responses).reshape(waves.shape)
+    deviation = np.sqrt(frame.noise_var[:users, None, None])
+    Y = frame.R[:users].swapaxes(2, 3).reshape(users, len(Phi), -1) / deviation
+    return map(waves.channel, (deviation * solve_with_mne(Phi, Y)).mT)
+
+
+def wide_race(seed):
+    """As ``race``, on one frame of the config ``nr``. A slow peer is timed on its first users."""
+    source = open_source(Config.load("nr"))
+    *frames, frame = source.frames(2, seed)
+    list(vbl_bs.stream(frames, **source.keywords))
+    start = time.process_time()
+    (estimate,) = vbl_bs.stream([frame], **source.keywords)
+    ours, everyone = time.process_time() - start, len(frame.R)
+
+    def score(H_hat):
+        return vbl_bs.nmse_db(H_hat, frame.H[: len(H_hat)], axes="user,subband,rx,tx")
+
+    yield "dvbl-plus", ours, 1, score(estimate.H_hat)
+    yield "dvbl-plus, first user", ours, 1, score(estimate.H_hat[:1])
+    peers = ("spgl1", wide_spgl1, everyone), ("MNE gamma-MAP, first user", wide_gamma_map, 1)
+    for name, solver, users in peers:
+        start = time.process_time()
+        H_hat = np.array(list(solver(frame, users)))
+        seconds = (time.process_time() - start) * everyone / users
+        yield name, seconds, seconds / ours, score(H_hat)
+
+
+def show(case, rows):
+    for name, seconds, ratio, nmse in rows:
+        print(f"| {case} | {name} | {1e3 * seconds:,.1f} | {ratio:,.0f} | {nmse:.1f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--frames", type=int, default=10, help="a fifth of it at 1,024 antennas")
@@ -74,10 +151,8 @@ def main():
         rng = np.random.default_rng(args.seed)
         count = args.frames if scenario.antennas < 1024 else max(args.frames // 5, 1)
         frames = [channels.draw_frame(rng, scenario) for _ in range(1 + count)]
-        for name, seconds, ratio, nmse in race(frames):
-            print(
-                f"| {case} | {name} | {1e3 * seconds:,.1f} | {ratio:.0f} | {nmse:.1f} |", flush=True
-            )
+        show(case, race(frames))
+    show("the 5G frame", wide_race(args.seed))
 
 
 if __name__ == "__main__":
