@@ -7,6 +7,7 @@ spectrum for each cluster, the later ones with each user's own, and the last wit
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import expit
 
 from vbl_bs.estimators.dvbl_plus.aliases import dealias
 from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
@@ -97,14 +98,14 @@ class Field:
         most_together = 2 if linear.bands.shape[1] > 1 else 1  # with delays, two gain nothing apart
         apart = most_together < M
         g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
-        g, white = self._unless_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
+        g, white = self._with_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
         g = g.reshape(-1, *g.shape[2:])
         y, noise = self._by(len(g), y), self._noise.repeat(len(g) // K)
         z, _, _, error = linear.solve(lattices, g, noise, y, times=NOW)
         X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
         # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
         explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
-        scale = np.where(white.repeat(self._size), 1, (explained + 1) / (self._freedom * M + 1))
+        scale = ((explained + 1) / (self._freedom * M + 1)) ** (1 - white.repeat(self._size))
         error = error.reshape(K, -1).mean(axis=1) * scale * self.power
         return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
 
@@ -185,13 +186,13 @@ class Field:
             g = updated(g, e, d)
         return g
 
-    def _unless_white(self, lattices: Lattices, g: Array) -> tuple[Array, Array]:
-        """g (B, owners, *shape) or, where that explains as much (B,), its mean over the angles.
+    def _with_white(self, lattices: Lattices, g: Array) -> tuple[Array, Array]:
+        """g (B, owners, *shape) mixed with its mean over the angles, and that one's share (B,).
 
         Subbands that are nearly equal add samples, but no evidence about the angles.
         """
         if g.shape[3] == 1 or self.linear.users > 1:
-            return g, np.zeros(len(g), bool)
+            return g, np.zeros(len(g))
         widths = self._bins / self._bins.sum(axis=(4, 5), keepdims=True)
         white = self.g.sum(axis=(1, 4, 5), keepdims=True) * widths
         white /= white.sum(axis=(2, 3, 4, 5), keepdims=True)
@@ -201,8 +202,8 @@ class Field:
         # Both pay for the delays' factors, as far as the pilots reach and can check all angles.
         reached = self.linear.room / self.linear.bands.size / self.likelihood.sensing.rows
         lead += reached * (self._spent[0] + self._cost[0])
-        plain = lead * reached < self.progress.margin[self.clusters]
-        return np.where(plain.reshape(-1, 1, 1, 1, 1, 1), white, g) if plain.any() else g, plain
+        plain = expit(2 - 2 * lead * reached / self.progress.margin[self.clusters])
+        return g + plain.astype(g.dtype).reshape(-1, 1, 1, 1, 1, 1) * (white - g), plain
 
     def _dealias(self) -> None:
         sounded = self.likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
