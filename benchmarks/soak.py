@@ -1,6 +1,7 @@
 """A station under random faults and under load: python benchmarks/soak.py
 
-Exits with status 1 if a frame is lost or wrong, or a healthy PU is declared dead.
+Exits with status 1 if a frame is lost or wrong, a healthy PU is declared dead, or memory, time or
+error grows.
 """
 
 import os
@@ -9,9 +10,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack, suppress
 from faulthandler import dump_traceback_later
+from itertools import tee
 
 import click
 import numpy as np
@@ -20,10 +22,19 @@ import psutil
 import vbl_bs
 
 SCENARIO = vbl_bs.Scenario()
+# A PU is to spare, as two clusters in one node round differently, and tracking carries that on.
 MOVING = vbl_bs.Scenario(
-    channel="multipath", antennas=32, pilots=4, users=8, subbands=8, speed_kmh=3, fresh_pilots=True
+    channel="multipath",
+    speed_kmh=10,
+    users=3,
+    clusters=3,
+    antennas=16,
+    subbands=2,
+    pilots=4,
+    fresh_pilots=True,
 )
 FAULTS = {"kill": 0.75, "freeze": 0.1, "pause": 0.1, "kill-ccu": 0.05}
+GROWTH = 1.5  # the most that the last quarter of a stream may have over the first
 HUNG = 120  # seconds without a finished frame
 
 
@@ -49,40 +60,55 @@ class Saboteur:
                 os.kill(pid, signal.SIGCONT)
 
 
-def footprint(station: vbl_bs.BaseStation) -> str:
+def footprint(station: vbl_bs.BaseStation) -> dict[str, float]:
     ccu = psutil.Process(station.ccu_pid)
     processes = {"client": psutil.Process(), "supervisor": ccu.parent(), "CCU": ccu}
     processes["PU 0"] = psutil.Process(station.pu_pids[0])
-    return ", ".join(
-        f"{name} {process.memory_info().rss / 1e6:.0f} MB {process.num_fds()} fds"
-        for name, process in processes.items()
-    )
+    sizes = {f"{name} MB": each.memory_info().rss / 1e6 for name, each in processes.items()}
+    return sizes | {f"{name} fds": each.num_fds() for name, each in processes.items()}
+
+
+def measures(found: vbl_bs.Estimate, frame: vbl_bs.Frame) -> dict[str, float]:
+    return {
+        "PU ms": 1e3 * sum(usage.seconds for usage in found.pus),
+        "error %": 100 * 10 ** (vbl_bs.nmse_db(found.H_hat[None], frame.H[None]) / 10),
+        "state kB": found.memory_bytes / 1e3,
+    }
 
 
 def soak(frames: int, faults: int, seed: int, track: bool) -> bool:
-    worst, events, count = -np.inf, Counter[str](), 0
-    with vbl_bs.BaseStation() as station:
+    worst, events, count, history = -np.inf, Counter[str](), 0, defaultdict(list)
+    with ExitStack() as stack:
+        station = stack.enter_context(vbl_bs.BaseStation())
+        calm = stack.enter_context(vbl_bs.BaseStation()) if track else vbl_bs
         saboteur, thread = Saboteur(station, seed), None
-        cell = MOVING if track else SCENARIO
-        streams = (d.stream(cell.frames(frames, seed), track=track) for d in (station, vbl_bs))
-        pairs = zip(*streams, strict=True)
-        for count, (found, expected) in enumerate(pairs, 1):
+        truth, *given = tee((MOVING if track else SCENARIO).frames(frames, seed), 3)
+        streams = (d.stream(f, track=track) for d, f in zip((station, calm), given, strict=True))
+        for count, (frame, found, expected) in enumerate(zip(truth, *streams, strict=True), 1):
             dump_traceback_later(HUNG, exit=True)
             worst = max(worst, vbl_bs.nmse_db(found.H_hat, expected.H_hat))
             events.update(event["kind"] for event in found.events)
+            news = measures(found, frame)
             if count * faults // frames > (count - 1) * faults // frames:
                 if thread:
                     thread.join()
-                if count % (frames // 4) < frames // faults:
-                    print(f"  frame {count}: {footprint(station)}")
+                with suppress(psutil.NoSuchProcess):
+                    news |= footprint(station)
                 # The CCU lives through the second half, or its memory would prove nothing.
                 thread = threading.Thread(target=saboteur.strike, args=(count > frames // 2,))
                 thread.start()
+            for name, value in news.items():
+                history[name].append(value)
         if thread:
             thread.join()
     print(f"{count} frames, {saboteur.done.total()} faults {dict(saboteur.done)}")
     print(f"  events {dict(events)}; the worst frame is {worst:.0f} dB from the fault-free one")
-    return worst < -40 and count == frames
+    flat = True
+    for name, values in history.items():
+        quarters = [np.median(part) for part in np.array_split(values, 4)]
+        print(f"  {name:15}{''.join(f'{median:8.2f}' for median in quarters)}  (median by quarter)")
+        flat &= quarters[-1] <= GROWTH * quarters[0]
+    return worst < -40 and count == frames and flat
 
 
 def cost_of_faults(algorithm: str) -> None:

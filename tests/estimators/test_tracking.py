@@ -7,6 +7,7 @@ import pytest
 
 import vbl_bs
 from benchmarks import channels, textbook
+from benchmarks.tracking import closed_loop, mean_db, turning_scene
 from tests.support.common import apart_db, inputs, small_frames
 
 
@@ -78,31 +79,6 @@ def test_the_pilots_may_shorten_once_the_supports_are_known():
     assert errors[0] < errors[1] - 2
 
 
-def turning_scene(speed_kmh, count=16, subbands=1, pilots=8, seed=0, times=None):
-    """Frames 5 ms apart at 3.5 GHz, of rays that turn by a bin in 10 m and fade within 3 m."""
-    rng, users, rays = np.random.default_rng(seed), 4, 24
-    metres = speed_kmh / 3.6 * (0.005 * np.arange(count + 1) if times is None else times)
-    sines = rng.uniform(-0.8, 0.8, (users, 3)).repeat(8, 1) + 0.01 * rng.normal(size=(users, rays))
-    delays, drift = rng.exponential(0.1, (users, 3)).repeat(8, 1), rng.normal(0, 0.006, sines.shape)
-    doppler, start = np.cos(2 * np.pi * rng.random((2, users, rays))) / [[[0.0857]], [[1]]]
-    gains, frames = channels.gaussian(rng, users, 2, rays) / np.sqrt(rays / 2), []
-    for way in metres:
-        now = gains * (np.exp(2j * np.pi * doppler * way) * np.cos(3 * start + way / 2))[:, None]
-        band = np.exp(-2j * np.pi * delays[:, None] * np.arange(subbands)[:, None])
-        ports = np.exp(1j * np.pi * (sines + drift * way)[..., None] * np.arange(32))
-        H = (now[:, None] * band[:, :, None]) @ ports[:, None]
-        Q = np.stack([channels.draw_pilots(rng, "phase", 32, pilots) for _ in range(subbands)])
-        f = channels.sound(rng, H, Q, 20, np.arange(users) // 2)
-        frames.append(vbl_bs.Frame(*inputs(f), H=H))
-    return frames
-
-
-def mean_db(found, true):
-    return 10 * np.log10(
-        np.mean(abs(np.array(found) - true) ** 2) / np.mean(abs(np.array(true)) ** 2)
-    )
-
-
 @pytest.mark.parametrize(("subbands", "pilots"), [(1, 8), (8, 2)])
 @pytest.mark.parametrize(("speed_kmh", "gain"), [(0, 8), (3, 5), (30, 1), (120, 1)])
 def test_at_any_speed_it_gains_and_predicts_no_worse_than_nothing_or_the_last_estimate(
@@ -115,8 +91,9 @@ def test_at_any_speed_it_gains_and_predicts_no_worse_than_nothing_or_the_last_es
     assert mean_db(last, now) < mean_db(alone, now) - gain
     predicted = [e.H_ahead for e in tracked]
     assert mean_db(predicted, ahead) < min(0, mean_db(last, ahead)) + 0.3
-    ratio = np.mean([e.ahead_var for e in tracked]) / np.mean(abs(np.array(predicted) - ahead) ** 2)
-    assert abs(10 * np.log10(ratio)) < 3
+    claimed = np.mean([(e.error_var, e.ahead_var) for e in tracked], axis=(0, 2))
+    true = np.mean(abs(np.array([last, predicted]) - [now, ahead]).reshape(2, -1) ** 2, axis=1)
+    assert abs(10 * np.log10(claimed / true)).max() < 3
 
 
 def test_users_may_come_go_and_change_places_at_uneven_times_and_pilot_powers():
@@ -148,30 +125,34 @@ def test_a_frozen_channel_on_the_grid_is_tracked_too():
     assert errors_db(frozen, track=True)[-1] < errors_db(frames, track=True)[-1] - 5
 
 
+def user_errors_db(estimates, frames):
+    """(frames, K), over each user's mean power."""
+    H, found = np.array([f.H for f in frames]), np.array([e.H_hat for e in estimates])
+    return 10 * np.log10(
+        np.mean(abs(found - H) ** 2, (2, 3, 4)) / np.mean(abs(H) ** 2, (0, 2, 3, 4))
+    )
+
+
+@pytest.mark.parametrize("seed", [505, 507, 511])
+def test_a_path_that_the_first_frame_misses_is_soon_found(seed):
+    frames = turning_scene(30, 7, seed=seed)
+    assert user_errors_db(vbl_bs.stream(frames, track=True), frames)[5:].mean(axis=0).max() < -12
+
+
 @pytest.mark.parametrize("phase_only", [False, True])
 def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_only):
-    frames, new = turning_scene(30, 15), turning_scene(30, 15, seed=1)
-    frames[10:] = [
-        replace(f, H=np.r_[f.H[:3], n.H[:1]]) for f, n in zip(frames[10:], new[10:], strict=True)
-    ]
-    rng, errors = np.random.default_rng(0), {}
-    for designed in (True, False):
-        last, errors[designed] = True, []
-        for f in frames:
-            Q = (
-                vbl_bs.design_pilots(last, 8, phase_only)[None]
-                if designed and last is not True
-                else f.Q
-            )
-            np.testing.assert_allclose(np.linalg.norm(Q, axis=1), 1)
-            assert not phase_only or np.allclose(abs(Q), 32**-0.5)
-            (last,) = vbl_bs.stream(
-                [vbl_bs.Frame(*inputs(channels.sound(rng, f.H, Q, 20, f.groups)))], track=last
-            )
-            errors[designed].append(np.mean(abs(last.H_hat - f.H) ** 2, (1, 2, 3)))
-    gain = np.array(errors[False]), np.array(errors[True])
-    assert gain[1][5:10].mean() < 0.9 * gain[0][5:10].mean()
-    assert gain[1][-2:, 3].mean() < 1.5 * gain[0][-2:, 3].mean()
+    frames = turning_scene(30, 15)
+    for number, new in enumerate(turning_scene(30, 15, seed=1)[10:], 10):
+        old = frames[number]
+        H = np.r_[old.H[:3], new.H[:1]]
+        frames[number] = replace(old, H=H, R=old.R + (H - old.H) @ old.Q)
+    pilots, estimates = zip(*closed_loop(frames, phase_only), strict=True)
+    np.testing.assert_allclose(np.linalg.norm(pilots, axis=2), 1)
+    assert not phase_only or np.allclose(np.abs(pilots), 32**-0.5)
+    designed = user_errors_db(estimates, frames)
+    random = user_errors_db(vbl_bs.stream(frames, track=True), frames)
+    assert designed[5:10].mean() < random[5:10].mean() - 0.5
+    assert designed[-2:, 3].mean() < min(random[-2:, 3].mean() + 1.7, -12)
 
 
 def test_pilots_are_designed_only_from_a_tracked_estimate():

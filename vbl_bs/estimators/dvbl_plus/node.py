@@ -134,4 +134,6 @@ class DvblPlus(Node):
                 linear = own.sensing.derived(linear_for, subbands, dtype)
                 self.fields.append(Field(clusters, users, own, linear, self.of_field))
                 self.fields[-1].g = priors.first_spectra(problem, self.fields[-1])
+                if self.tracking:
+                    self.tracking.guide(self.fields[-1])
                 self.of_field.start(clusters)

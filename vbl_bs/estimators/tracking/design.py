@@ -12,15 +12,16 @@ from vbl_bs.estimators.tracking.state import State
 from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 
-_EXPLORED = 0.01  # the power expected from any direction, as a share of the mean
+_EXPLORED = 0.01  # the amplitude expected from any direction, as a share of the mean
+_FOCUS = 3 / 4  # 1 would suit a single subband, and 1/2 a wide band with few pilots on each
 
 
 def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
     """Q (N, count), or (S, N, count) with subbands, of unit power in each slot.
 
-    The pilots are B^(1/4) W, where B is the users' summed spatial covariance and W is random with
-    orthogonal columns. So the power on a direction grows as the root of the channel's, and none
-    is left out. The same estimate gives the same pilots.
+    The pilots are B^(3/4) W, made orthogonal on each subband. W is random, and B is a spatial
+    covariance whose spectrum is the sum of the roots of the users' angular spectra. So weak paths
+    get their share, and no direction is left out. The same estimate gives the same pilots.
 
     Args:
         estimate: an ``Estimate`` of dvbl-plus that was made with ``track``.
@@ -37,11 +38,11 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
     limits.check_count("pilots", count)
     subbands, _, antennas = memory.shape
     B = sum(
-        (_covariance(State.read(state), memory.basis, antennas) for state in memory.states),
+        (_root_covariance(State.read(state), memory.basis, antennas) for state in memory.states),
         np.zeros((antennas, antennas)),
     )
     powers, directions = np.linalg.eigh(B)
-    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** (1 / 4)
+    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** _FOCUS
     rng = np.random.default_rng(
         [zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())]
     )
@@ -49,14 +50,16 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
     W = np.linalg.qr(complex_normal(rng, (runs, antennas, min(antennas, subbands * count)))).Q
     Q = ((directions * gains) @ W).swapaxes(0, 1).reshape(antennas, -1)[:, : subbands * count]
     Q = Q.reshape(antennas, subbands, count).swapaxes(0, 1)
+    U, _, V = np.linalg.svd(Q, full_matrices=False)
+    Q = U @ V  # or else a subband's pilots would all crowd onto the strongest directions
     if phase_only:
         Q = np.exp(1j * np.angle(Q))
     Q /= np.linalg.norm(Q, axis=1, keepdims=True)
     return np.asarray(Q if subbands > 1 else Q[0])
 
 
-def _covariance(state: State, basis: Basis, antennas: int) -> Array | float:
-    """E[H^H H] (N, N) of one user, at unit power."""
+def _root_covariance(state: State, basis: Basis, antennas: int) -> Array | float:
+    """(N, N) as E[H^H H] of one user at unit power, but with the root of its angular spectrum."""
     if state.spectrum and basis.grid:
         polarisations, *sides = basis.grid
         lattice = Lattice(
@@ -65,9 +68,8 @@ def _covariance(state: State, basis: Basis, antennas: int) -> Array | float:
             complex,
             [*Lattice((1, 1, 1, 1), True, complex).edges[:2], *state.spectrum.edges[2:]],
         )
-        weights = lattice.correlation(
-            state.spectrum.g.sum(axis=(0, 1))[None, None, None], np.zeros(1)
-        )
+        g = np.sqrt(state.spectrum.g.sum(axis=(0, 1)) * lattice.widths)
+        weights = lattice.correlation(g[None], np.zeros(1))
         waves = lattice.responses(np.eye(antennas // polarisations))
         return np.kron(np.eye(polarisations), (waves * weights.ravel()) @ hermitian(waves))
     if state.spectrum:
@@ -77,4 +79,4 @@ def _covariance(state: State, basis: Basis, antennas: int) -> Array | float:
     else:
         return 0.0
     columns = basis.analyse(np.eye(antennas))
-    return np.asarray((columns * (antennas * g / g.sum())) @ hermitian(columns))
+    return np.asarray((columns * np.sqrt(antennas * g / g.sum())) @ hermitian(columns))

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.field import Field
+from vbl_bs.estimators.dvbl_plus.lattice import moved
 from vbl_bs.estimators.dvbl_plus.linear import linear_for
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.node import Outcome
 from vbl_bs.estimators.tracking import rows
-from vbl_bs.estimators.tracking.state import Spectrum, State, first_spectrum
+from vbl_bs.estimators.tracking.state import MISSED, Spectrum, State, first_spectrum
 from vbl_bs.estimators.tracking.tracker import trackers
 from vbl_bs.estimators.tracking.window import length
 from vbl_bs.signal.algebra import Array, abs2, user_power
 
-_BETWEEN = 0.01  # the power between the rows of a channel on the grid, over its weakest row's
-_PATIENT = 10.0  # a window's error over the frame's own, within which a coherent user keeps it
+_OPTIMISM = 1.4  # the true error over what a spectrum claims while it has seen few frames
 
 
 class Tracking:
@@ -33,15 +33,28 @@ class Tracking:
             tracker.step()
 
     def status(self) -> tuple[Array, Array]:
-        """(K,) who is followed beyond doubt, and who needs another pass."""
+        """(K,) whose window is trusted without a comparison, and who needs another pass."""
         sure, moving = np.zeros((2, len(self.on_grid)), bool)
         for tracker in self._trackers:
-            sure[tracker.users] = tracker.following & (tracker.doubt == 1)
+            sure[tracker.users] = tracker.following & tracker.led & (tracker.doubt == 1)
             moving[tracker.users] = tracker.following & (tracker.passes > 0)
         return sure, moving
 
+    def guide(self, field: Field) -> None:
+        """Start a frame's own field from the angles of the users who still fit their past."""
+        even = field.linear.lattice
+        weights = np.ones((len(self.on_grid), *even.shape[2:]), np.float32)
+        for tracker in self._trackers:
+            for place in np.flatnonzero((tracker.doubt == 1) & np.isin(tracker.users, field.users)):
+                g = tracker.g[place].sum(axis=(0, 1))
+                if even.steered:
+                    g = moved(g, tracker.lattices[place].edges[2:], even.edges[2:])
+                weights[tracker.users[place]] = MISSED + (1 - MISSED) * g / g.mean()
+        by_cluster = weights[field.users].reshape(len(field.g), -1, 1, 1, *even.shape[2:])
+        field.g *= by_cluster.mean(axis=1, keepdims=True)
+
     def conclude(self, alone: Outcome, estimated: Array, fields: list[Field]) -> Outcome:
-        """The better of each user's window and, where ``estimated`` (K,), the frame ``alone``."""
+        """Each window, weighed against the frame ``alone`` where that was ``estimated`` (K,)."""
         problem, tree = self.problem, self.tree
         assert alone.error_var is not None
         assert alone.noise is not None
@@ -51,23 +64,24 @@ class Tracking:
         kept = step ** (problem.ahead / (problem.history[-1].age or 1) if problem.history else 1)
         ahead, ahead_var = X * kept[:, None, None, None], error + (1 - kept**2) * user_power(X)
         spectra = self._first_spectra(X, error, noise, fields, (step > 1 / 2) & estimated)
+        on_grid = problem.to_users(tree.progress.alive)
         for tracker in self._trackers:
             for place in np.flatnonzero(tracker.following * (not tracker.passes)).tolist():
-                user = tracker.users[place]
-                spectrum = tracker.spectrum(place)
-                if not estimated[user] or tracker.error[0, place] < error[user]:
-                    spectra[user] = spectrum
-                    X[user], ahead[user] = tracker.X[:, place]
-                    error[user], ahead_var[user] = tracker.error[:, place]
+                user, own = tracker.users[place], tracker.error[0, place]
+                ratio = _OPTIMISM * own / error[user] if estimated[user] else 0.0
+                spectrum, share = tracker.spectrum(place, leads=ratio < 1), 1 / (1 + ratio**2)
+                X[user] += share * (tracker.X[0, place] - X[user])
+                error[user] += share * (own - error[user])
+                if spectrum.leads:
+                    spectra[user], on_grid[user] = spectrum, False
+                    ahead[user], ahead_var[user] = tracker.X[1, place], tracker.error[1, place]
                     if not problem.job.noise_known:
                         noise[user] = spectrum.noise / problem.scale[user] ** 2
-                elif tracker.doubt[place] == 1 and (
-                    tracker.error[0, place] < (_PATIENT if step[user] > 1 / 2 else 2) * error[user]
-                ):
-                    spectra[user] = spectrum  # it is behind, but may still catch up
+                elif tracker.doubt[place] == 1 and ratio * tracker.filled[place] < _OPTIMISM:
+                    spectra[user] = spectrum  # it may catch up as its window fills
         clusters = problem.to_users(np.arange(len(problem.sizes)))
         memory = [
-            bytes(State(rows.remember(tree, k, b) if tree.progress.alive[b] else None, spectra[k]))
+            bytes(State(rows.remember(tree, k, b) if on_grid[k] else None, spectra[k]))
             if problem.live[k]
             else problem.memory[k]
             for k, b in enumerate(clusters)
@@ -87,7 +101,7 @@ class Tracking:
             sensing = self.tree.likelihood.sensing.of_users([user])
             even = sensing.derived(linear_for, X.shape[1], np.complex64).lattice
             on_grid = abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user]
-            g = np.full(even.shape, _BETWEEN * on_grid.min(), np.float32)
+            g = np.zeros(even.shape, np.float32)
             g[..., :: even.shape[2] // even.bins[2], :: even.shape[3] // even.bins[3]] = on_grid
             spectra[user] = first_spectrum(even, g, power[user], noise[user])
         for field in fields:

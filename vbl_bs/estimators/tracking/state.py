@@ -17,6 +17,9 @@ from vbl_bs.signal.algebra import Array
 
 _STEP = 0.25  # nats, about 1 dB
 _IDLE = 2e-3  # of the mean density: below it all points are kept alike, and so take no room
+MISSED = 0.1  # the power that a single frame may have put in the wrong place, over the whole
+# Cycles a frame, with equal power between them: a speed is as likely to be of any magnitude.
+_DOPPLERS = np.array([-16, -4, -1, 1, 4, 16]) / 32
 _NOTHING = np.zeros(0, np.float32)
 
 
@@ -39,6 +42,7 @@ class Spectrum(NamedTuple):
     interval: float  # the unit of time of the Doppler side; 0 before there is one
     span: float  # how far back the user's samples belong to this spectrum
     misfit: float  # of its recent predictions, over what it expected of them
+    leads: bool  # whether it beat the frame's own estimate, when there last was one
     record: Record
 
 
@@ -78,14 +82,18 @@ class State(NamedTuple):
         # Proportional fitting, which assumes no more than the three sums say.
         g *= (by_angle / by_angle.sum(axis=0) * total.sum(axis=0) / g.sum(axis=1))[:, None]
         g *= total / g.sum(axis=0)
-        power, noise, interval, span, misfit = rest[0].tolist()
+        power, noise, interval, span, misfit, leads = rest[0].tolist()
         edges, record = [edge.astype(float) for edge in rest[6:]], Record(*rest[4:6])
-        return cls(rows, Spectrum(edges, g, power, noise, interval, span, misfit, record))
+        return cls(
+            rows, Spectrum(edges, g, power, noise, interval, span, misfit, bool(leads), record)
+        )
 
 
 def first_spectrum(lattice: Lattice, g: Array, power: float, noise: float) -> Spectrum:
-    """From one frame's g, which says nothing about Doppler."""
-    return Spectrum(list(lattice.edges), g / g.sum(), power, noise, 0.0, 0.0, 1.0, Record.blank())
+    """From one frame's g, which may have missed paths and says nothing about Doppler."""
+    g = (g / g.sum() + np.float32(MISSED) * lattice.widths).repeat(len(_DOPPLERS) - 1, axis=0)
+    edges = [_DOPPLERS, *lattice.edges[1:]]
+    return Spectrum(edges, g / g.sum(), power, noise, 0.0, 0.0, 1.0, False, Record.blank())
 
 
 def _to_bytes(x: Array) -> Array:
