@@ -22,7 +22,7 @@ _DOUBLE_CONDITION = 1e13
 # The table pays when it stays in cache and several users share the pass over it.
 _TABLE_ENTRIES = 2_000_000
 _TABLE_USERS = 6
-_RESOLVED = 3  # rows for each pilot. Keeping the others apart too gains under 0.05 dB
+_RESOLVED = 2  # rows for each pilot. Keeping the others apart too gains about 0.1 dB
 
 
 class Posterior(NamedTuple):
@@ -84,12 +84,13 @@ def covariances(sensing: Sensing, g: Array) -> Iterator[Array]:
     columns, energy = sensing.derived(_transposed, dtype)[0, 0], sensing.column_energy[0, 0]
     square = get_blas_funcs("herk" if dtype.kind == "c" else "syrk", [columns])
     pooled = 0 if tabled else max(sensing.rows - _RESOLVED * T, 0)
+    gram = sensing.derived(_gram, dtype) if pooled else None
     for own in g:
         weak, strong = np.split(np.argpartition(own * energy, pooled), [pooled])
         floor = np.average(own[weak], weights=energy[weak] + 1e-30) if pooled else 0
         part = columns[strong]
         as_real(part)[:] *= np.sqrt(np.maximum(own[strong, None] - floor, 0))
-        yield square(1, part.T, floor, sensing.derived(_gram, dtype))
+        yield square(1, part.T, floor, gram)
 
 
 def _gram(sensing: Sensing, dtype: np.dtype) -> Array:

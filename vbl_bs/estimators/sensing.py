@@ -41,6 +41,7 @@ class Sensing:
         self.dictionary = dictionary
         self.gain = np.ones(len(Phi)) if gain is None else gain
         self.pilots, self.rows = Phi.shape[-2:]
+        self.overcomplete = dictionary is not None and self.rows > len(dictionary)
         self._derived: dict[tuple[Any, ...], Any] = {}
 
     def derived(self, make: Callable[..., T], *arguments: Any) -> T:

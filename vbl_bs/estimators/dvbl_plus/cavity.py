@@ -14,7 +14,7 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2
 
 _UNSEEN = 1e-6  # the precision of a row that the pilots miss
-_SWEEPS = 4  # of VAMP in a round, which then cost about as much as the rest of it
+_SWEEPS = 4  # of VAMP in a round, at most. They then cost about as much as the rest of it
 _STEP = 0.7  # the damping of a sweep, without which it circles at high SNR
 _DIVERGED = 30.0  # the residual's power over what VAMP expects
 _WIDEST = 0.9  # a posterior's variance over its cavity's. No Gaussian site brings about 1 or more
@@ -45,10 +45,10 @@ class Cavity:
         self._rounds += 1
         self.exact |= wanted & (self._rounds * _SWEEPS * columns > pilots)
         if (sweeping := wanted & ~self.exact).any():
-            self._sweep(_index(sweeping), _SWEEPS if self._rounds > 1 else 1)
-            lost = sweeping & ~(self._misfit < _DIVERGED)
-            self.m[lost], self.g[lost] = 0, self.likelihood.power[lost, None, None]
-            self.exact |= lost
+            self._sweep(_index(sweeping), min(self._rounds, _SWEEPS))  # early sites are rough
+            if (lost := sweeping & ~(self._misfit < _DIVERGED)).any():
+                self.m[lost], self.g[lost] = 0, self.likelihood.power[lost, None, None]
+                self.exact |= lost
         if (solving := wanted & self.exact).any():
             self._solve(_index(solving))
 
@@ -74,10 +74,9 @@ class Cavity:
         last = None
         for _ in range(sweeps):
             inverse = 1 / (g + tau)
-            h = g * inverse
-            flat = np.vecdot(h, tau)[..., None] / np.vecdot(tau, inverse)[..., None]
+            flat = (np.vecdot(tau * inverse, g) / np.vecdot(tau, inverse))[..., None]
             mean = r - m
-            mean *= ((g - flat) * inverse).astype(mean.dtype)  # NumPy is slow with mixed types
+            mean *= (g - flat) * inverse
             mean += m
             if last:
                 mean *= _STEP
@@ -89,7 +88,7 @@ class Cavity:
             spread = 1 / (squares.adjoint(precision) + _UNSEEN)
             tau = np.maximum(spread - flat, _UNSEEN * spread)
             q = sensing.adjoint(z)
-            r = q * spread.astype(q.dtype)
+            r = q * spread
             r += mean
         fit = (abs2(z) / precision - np.log(precision)).sum(axis=(1, 2, 3))
         self._accept(users, r, q, tau[:, :, 0], flat[:, :, 0], fit, noise * z)

@@ -45,7 +45,7 @@ class Factor:
         )
         self._totals = [None if b is None or len(b) > 1 else b.T for b in bumps]
         self._bumps = [None if b is None or len(b) == 1 else b for b in bumps]
-        self._back = [b if b is None else np.ascontiguousarray(b.T) for b in self._bumps]
+        self._back = [b if b is None else b.T for b in self._bumps]
         self._smooth = any(b is not None for b in self._bumps)
         self._c = self._value = self._centre = np.ones((1,) * 6, np.float32)
         self._start, self._stiffness = stiffness, stiffness * self._c

@@ -76,8 +76,8 @@ class Lattice:
 
     def responses(self, ports: Array) -> Array:
         """What pilots (..., ports) receive from the even angles: (..., A)."""
-        if not self.array:
-            return ports
+        if not self.array:  # all the power of a wave is then on one port
+            return np.asarray(ports * ports.shape[-1] ** 0.5)
         panel = ports.reshape(*ports.shape[:-1], *self.bins[2:])
         return np.reshape(fft.fftn(panel, *self._padded), (*ports.shape[:-1], -1))
 
@@ -115,7 +115,9 @@ class Lattice:
         x = (q.reshape(*q.shape[:2], len(g), -1, q.shape[3]) * gains).reshape(q.shape)
         waves[0] = self._dopplers(wanted) if moving else None
         h = along(x, [side if side is None else side.T for side in waves])
-        if self.steered or not self.array:
+        if not self.array:
+            return self.responses(h)
+        if self.steered:
             return h
         ports = fft.fftn(h.reshape(*h.shape[:3], *self._even), *self._padded)[
             ..., : self.bins[2], : self.bins[3]

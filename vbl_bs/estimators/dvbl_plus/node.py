@@ -47,7 +47,8 @@ class DvblPlus(Node):
         self.likelihood = Likelihood(problem)
         samples = problem.cluster_sum(self.likelihood.count)
         self.of_tree = Progress(samples, options.tolerance)
-        self.of_field = Progress(samples, options.tolerance * _PASS / (1 + self.likelihood.adapts))
+        price = 1 if problem.sensing.overcomplete else _PASS / (1 + self.likelihood.adapts)
+        self.of_field = Progress(samples, options.tolerance * price)
         self.tree = Tree(problem, self.likelihood, self.of_tree)
         self.tracking = Tracking(self.tree) if "memory" in problem.job.wanted else None
         self.given, self.rounds = priors.covariance_lmmse(problem), 0
@@ -74,6 +75,8 @@ class DvblPlus(Node):
             news = zip(speaking.tolist(), censor(self.tree.log_odds), self.said, strict=True)  # C
             self.said = [new if speaks else last for speaks, new, last in news]
             self._start_fields(speaking & afresh & (of_field.rounds == 0))
+            if problem.sensing.overcomplete:  # EP would count a path again for each column near it
+                of_tree.alive[:] = of_tree.moving[:] = False
         for field in self.fields:
             field.step()  # E1 and M1
         if self.fields:
@@ -117,7 +120,7 @@ class DvblPlus(Node):
     def _start_fields(self, due: Array) -> None:
         """For the ``due`` (B,) clusters, unless the tree shows that a field could not win."""
         problem, likelihood, subbands = self.problem, self.likelihood, self.problem.Y.shape[1]
-        if subbands == 1:  # or else there are delays, of which the tree knows nothing
+        if subbands == 1 and not problem.sensing.overcomplete:  # or else the tree cannot judge
             due = due & (
                 ~self.of_tree.moving | [n in (1, 3, 9) for n in self.of_tree.rounds.tolist()]
             )
