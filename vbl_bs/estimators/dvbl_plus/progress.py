@@ -39,8 +39,8 @@ class Progress:
         self._fit[clusters], self.evidence[clusters] = fit, fit - cost
         self.rounds[clusters] += 1
         warm = self.rounds[clusters] > WARM_UP
-        self._gain[clusters], pace = abs(gain), np.where(warm, abs(gain), np.inf)
-        self.moving[clusters] = moving = pace > self._tolerance * freedom
+        self.moving[clusters] = moving = ~warm | (abs(gain) > self._tolerance * freedom)
+        self._gain[clusters] = np.where(moving, abs(gain), 0)
         self.stride[clusters] *= np.where(warm & moving & (gain < 0), DAMPING, 1)
 
     def yield_to(self, rival: Progress) -> None:
