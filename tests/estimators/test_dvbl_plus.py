@@ -192,10 +192,20 @@ def test_subbands_gain_from_their_delays(sets):
     assert vbl_bs.nmse_db(joint, H) < min(vbl_bs.nmse_db(scrambled, H) - 1, -8)
 
 
-def test_a_coherent_dictionary_of_the_users_own_works():
-    frames = draw(PATHS)
-    dictionary = np.exp(2j * np.pi * np.outer(np.arange(64), np.arange(192)) / 192)
-    assert ours(frames, dictionary=dictionary) < best_sbl(frames) - 3
+@pytest.mark.parametrize("columns", [192, 256, 512])
+@pytest.mark.parametrize("scenario", [PATHS, replace(LUMPS, clusters=8)], ids=["paths", "lumps"])
+def test_a_finer_dictionary_is_as_good_as_the_array_itself(scenario, columns):
+    frames = draw(scenario)
+    dictionary = np.exp(2j * np.pi * np.outer(np.arange(64), np.arange(columns)) / columns)
+    assert ours(frames, dictionary=dictionary) < min(best_sbl(frames) - 3, ours(frames) + 1)
+
+
+@pytest.mark.parametrize("scenario", [LUMPS, PATHS], ids=["lumps", "paths"])
+def test_pooling_the_weak_angles_of_a_large_array_costs_little(scenario, monkeypatch):
+    frames = draw(scenario, 2, antennas=512, pilots=96, users=2, clusters=1)
+    pooled = ours(frames)
+    monkeypatch.setattr("vbl_bs.estimators.posterior._RESOLVED", 100)
+    assert 0 < abs(pooled - ours(frames)) < 0.5
 
 
 def test_a_real_problem_has_a_real_answer():
@@ -275,5 +285,5 @@ def test_a_covariance_counts_as_far_as_it_is_right():
         r @ np.linalg.solve(Q.conj().T @ C @ Q + v * np.eye(10), Q.conj().T @ C)
         for r, v in zip(f.R, f.noise_var, strict=True)
     ]
-    assert ours([f], covariances=C) < nmse_db([f], [np.stack(lmmse)]) + 0.7
-    assert ours([f], covariances=np.roll(C, 5, (0, 1))) < ours([f]) + 1
+    assert ours([f], covariances=C) < nmse_db([f], [np.stack(lmmse)]) + 0.5
+    assert ours([f], covariances=np.roll(C, 5, (0, 1))) < ours([f]) + 0.3

@@ -114,13 +114,15 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
     log_odds = np.array([[2.5, -1, -3, 40], [-2, 0.5, -2, -2]], np.float32)
-    messages = censor(log_odds)
-    assert [len(message) for message in messages] == [4, 3]
+    messages = censor(log_odds, np.array([1.5, -9]))
+    assert [len(message) for message in messages] == [5, 4]
     listener, own = Listener(2, 4), np.eye(2, dtype=bool)
     expected = [[-2, 0.5, -2, -2], [2.5, -2, -2, 255 / 16]]
     for hears in (~own, np.zeros_like(own)):  # what is not heard again is remembered
         listener.absorb(Inbox(messages, np.arange(2), hears, own))
         np.testing.assert_allclose(listener.heard, expected)
+    listener.absorb(Inbox(messages, np.arange(2), ~own, own))
+    np.testing.assert_allclose(listener.votes, [-4, 1.5])
 
 
 @pytest.mark.parametrize(

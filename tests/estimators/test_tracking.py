@@ -139,20 +139,40 @@ def test_a_path_that_the_first_frame_misses_is_soon_found(seed):
     assert user_errors_db(vbl_bs.stream(frames, track=True), frames)[5:].mean(axis=0).max() < -12
 
 
-@pytest.mark.parametrize("phase_only", [False, True])
-def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_only):
-    frames = turning_scene(30, 15)
-    for number, new in enumerate(turning_scene(30, 15, seed=1)[10:], 10):
+def with_a_newcomer(seed):
+    """From frame 10 on, the last user is a stranger."""
+    frames = turning_scene(30, 15, seed=seed)
+    for number, new in enumerate(turning_scene(30, 15, seed=seed + 1)[10:], 10):
         old = frames[number]
         H = np.r_[old.H[:3], new.H[:1]]
         frames[number] = replace(old, H=H, R=old.R + (H - old.H) @ old.Q)
-    pilots, estimates = zip(*closed_loop(frames, phase_only), strict=True)
-    np.testing.assert_allclose(np.linalg.norm(pilots, axis=2), 1)
-    assert not phase_only or np.allclose(np.abs(pilots), 32**-0.5)
-    designed = user_errors_db(estimates, frames)
-    random = user_errors_db(vbl_bs.stream(frames, track=True), frames)
-    assert designed[5:10].mean() < random[5:10].mean() - 0.5
-    assert designed[-2:, 3].mean() < min(random[-2:, 3].mean() + 1.7, -12)
+    return frames
+
+
+@pytest.mark.parametrize("phase_only", [False, True])
+def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_only):
+    errors = []
+    for frames in map(with_a_newcomer, range(0, 10, 2)):
+        pilots, designed = zip(*closed_loop(frames, phase_only), strict=True)
+        np.testing.assert_allclose(np.linalg.norm(pilots, axis=2), 1)
+        assert not phase_only or np.allclose(np.abs(pilots), 32**-0.5)
+        both = designed, vbl_bs.stream(frames, track=True)
+        errors.append([user_errors_db(estimates, frames) for estimates in both])
+    designed, random = np.median(errors, axis=0)
+    assert designed[5:10].mean() < random[5:10].mean() - 1
+    assert designed[-2:, 3].mean() < min(random[-2:, 3].mean() + 1, -12)
+
+
+@pytest.mark.parametrize("speed_kmh", [0, 3, 30])
+def test_pilots_that_never_change_do_not_make_it_sure_of_what_they_miss(speed_kmh):
+    sizes = {"antennas": 32, "pilots": 8, "users": 4, "clusters": 2}
+    cell, pairs = vbl_bs.Scenario(channel="multipath", speed_kmh=speed_kmh, **sizes), []
+    for frames in (list(cell.frames(8, seed)) for seed in range(5)):
+        pairs += list(zip(vbl_bs.stream(frames, track=True), frames, strict=True))[4:]
+    claimed, true = np.mean(
+        [(e.error_var.mean(), np.mean(abs(e.H_hat - f.H) ** 2)) for e, f in pairs], 0
+    )
+    assert 0.5 < claimed / true < 2
 
 
 def test_pilots_are_designed_only_from_a_tracked_estimate():

@@ -15,7 +15,7 @@ _PATHS = 8.0  # independent paths that a delay profile counts for
 
 
 def dealias(g: Array, sounded: Array) -> Array:
-    """Spectra g (B, owners, 1, G, columns, rows), for the pieces' ``sounded`` subbands (J, width)."""
+    """Spectra g (B, owners, 1, G, columns, rows), for the ``sounded`` subbands (J, width)."""
     G = g.shape[3]
     aliases = abs2(fft.fft(sounded, G)).sum(axis=0)
     aliases = fft.fft(aliases > aliases.max() * (1 - 1 / _DECAY))

@@ -7,7 +7,7 @@ passing (VAMP) gives all rows one g, and so finds it with matrix products alone.
 
 import numpy as np
 
-from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood, Users, pilot_power
+from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, Users, pilot_power
 from vbl_bs.estimators.dvbl_plus.progress import DAMPING
 from vbl_bs.estimators.posterior import marginal
 from vbl_bs.estimators.sensing import Sensing
@@ -16,6 +16,7 @@ from vbl_bs.signal.algebra import Array, abs2
 _UNSEEN = 1e-6  # the precision of a row that the pilots miss
 _SWEEPS = 4  # of VAMP in a round, at most. They then cost about as much as the rest of it
 _STEP = 0.7  # the damping of a sweep, without which it circles at high SNR
+_FALL = 1e4  # of a site's variance, beyond which damping would keep the old one alive for long
 _DIVERGED = 30.0  # the residual's power over what VAMP expects
 _WIDEST = 0.9  # a posterior's variance over its cavity's. No Gaussian site brings about 1 or more
 
@@ -61,7 +62,9 @@ class Cavity:
         stride = np.where(self.exact, DAMPING * stride, stride > 0)  # VAMP damps its own sweeps
         if (stride < 1).any():
             step = stride.astype(np.float32)[:, None, None]
-            g, m = self.g + step * (g - self.g), self.m + step[..., None] * (m - self.m)
+            kept = (1 - step) / (1 + step * self.g / (_FALL * g + TINY))
+            g, kept = kept * self.g + (1 - kept) * g, kept[:, :, None]
+            m = kept * self.m + (1 - kept) * m
         self.m, self.g = m, g
 
     def _sweep(self, users: Users, sweeps: int) -> None:
@@ -104,7 +107,9 @@ class Cavity:
         residual = centred - sensing.forward(shift)
         fit = abs2(residual).sum(axis=(1, 2, 3)) / noise + np.vecdot(q, shift).real.sum(axis=(1, 2))
         fit += m.shape[2] * log_det.sum(axis=1)
-        self._accept(users, m + (tau + g)[:, :, None] * q, q, tau, g, fit, residual)
+        del shift  # a wide band's arrays are large
+        r = np.add((tau + g)[:, :, None] * q, m, out=np.empty_like(m))
+        self._accept(users, r, q, tau, g, fit, residual)
 
     def _accept(
         self, users: Users, r: Array, q: Array, tau: Array, g: Array, fit: Array, residual: Array

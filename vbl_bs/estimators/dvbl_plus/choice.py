@@ -9,12 +9,15 @@ from scipy.special import logsumexp, softmax
 from vbl_bs.estimators.dvbl_plus.field import Field
 from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, neighbour, quietest
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY
+from vbl_bs.estimators.dvbl_plus.pieces import batched
+from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.signal.algebra import Array, user_power
 
 _ALIKE = 0.35  # the correlation of neighbouring rows' log-energies, off the grid
 _WORTH = 2.0  # nats of odds, below which a field is not worth its time
 _AT_STAKE = 3.0  # nats of odds that are worth a try, for each nat of error above the noise
+_BLOCK = 2**18  # entries of X that are mixed at a time, which takes several copies
 UNCLEAR = (
     "the samples cannot tell noise from a rich channel, so all of it was taken for channel, as "
     "least squares would: give noise_var, or send more pilots than there are antennas"
@@ -34,16 +37,29 @@ def log_odds_of_field(tree: Tree) -> Array:
     return np.asarray(odds + _AT_STAKE * stake * ~tree.progress.moving)
 
 
+def lead_of(given: Flat, tree: Tree, of_field: Progress) -> Array:
+    """(B,) the log-odds of the ``given`` covariances against the best of the other priors.
+
+    They are not softened by the margin, as nothing was learned for them.
+    """
+    own, plain = (
+        tree.problem.cluster_sum(fit.log_evidence) for fit in (given, flat_lmmse(tree.unrefined))
+    )
+    best = np.max([plain, tree.progress.evidence, of_field.evidence], axis=0)
+    return np.asarray(own + of_field.margin - best)
+
+
 def average(
     tree: Tree,
     fields: list[Field],
     given: Flat | None,
+    odds: Array,
     active: Array,
     X: Array,
     error: Array,
     noise: Array,
 ) -> None:
-    """Mix in the fields, their flat limit and a ``given`` covariance, each by its evidence."""
+    """Mix in the fields and their flat limit by evidence, and ``given`` by its log-``odds``."""
     problem, margin = tree.problem, tree.progress.margin
     fitted = Flat(X.copy(), error.copy(), np.full(len(margin), -np.inf))
     learned = noise.copy()
@@ -62,15 +78,16 @@ def average(
     plain = problem.cluster_sum(flat.log_evidence)
     opposed = fields[0].progress.rounds > 0 if fields else False
     fits.append(flat._replace(log_evidence=np.where(opposed, plain + margin, -np.inf)))
-    if given:  # its odds against the others are not softened by the margin, as it learned nothing
-        best = np.max([plain, *(fit.log_evidence for fit in fits[:2])], axis=0)
-        lead = problem.cluster_sum(given.log_evidence) + margin - best
+    if given:
         rest = logsumexp([fit.log_evidence / margin for fit in fits], axis=0)
-        fits.append(given._replace(log_evidence=margin * (rest + lead)))
+        fits.append(given._replace(log_evidence=margin * (rest + odds)))
     shares = problem.to_users(softmax([fit.log_evidence / margin for fit in fits], axis=0).T).T
-    mean = sum(share[:, None, None, None] * fit.X for share, fit in zip(shares, fits, strict=True))
-    error[:] = np.sum(shares * [fit.error + user_power(fit.X - mean) for fit in fits], axis=0)
-    X[:], noise[:] = mean, noise + shares[1] * (learned - noise)
+    for some in batched(np.arange(len(X)), 1 + _BLOCK // X[0].size):
+        each, share = np.stack([fit.X[some] for fit in fits]), shares[:, some]
+        X[some] = mean = np.einsum("fk,fk...->k...", share, each)
+        spread = [fit.error[some] + user_power(x - mean) for fit, x in zip(fits, each, strict=True)]
+        error[some] = np.sum(share * spread, axis=0)
+    noise += shares[1] * (learned - noise)
 
 
 def hedge(tree: Tree, evidence: Array, X: Array, error: Array, noise: Array) -> Array:

@@ -54,7 +54,7 @@ class DvblPlus(Node):
         self.given, self.rounds = priors.covariance_lmmse(problem), 0
         self.fields: list[Field] = []
         self.listener = Listener(len(problem.sizes), problem.sensing.rows)
-        self.said = censor(self.tree.log_odds)
+        self.log_odds, self.lead = self.tree.log_odds, np.zeros(len(samples))
 
     def step(self) -> Step:
         problem, of_tree, of_field = self.problem, self.of_tree, self.of_field
@@ -72,8 +72,7 @@ class DvblPlus(Node):
         of_field.moving &= self.active
         if (speaking := of_tree.alive & self.active).any():
             self.tree.step(self.listener.heard)  # E1, E2 and M1
-            news = zip(speaking.tolist(), censor(self.tree.log_odds), self.said, strict=True)  # C
-            self.said = [new if speaks else last for speaks, new, last in news]
+            self.log_odds = np.where(speaking[:, None], self.tree.log_odds, self.log_odds)
             self._start_fields(speaking & afresh & (of_field.rounds == 0))
             if problem.sensing.overcomplete:  # EP would count a path again for each column near it
                 of_tree.alive[:] = of_tree.moving[:] = False
@@ -82,7 +81,10 @@ class DvblPlus(Node):
         if self.fields:
             of_tree.yield_to(of_field)
             of_field.yield_to(of_tree)
-        return Step(~(of_tree.moving | of_field.moving | waiting & self.active), self.said)
+        if self.given:
+            self.lead = choice.lead_of(self.given, self.tree, of_field)
+        settled = ~(of_tree.moving | of_field.moving | waiting & self.active)
+        return Step(settled, censor(self.log_odds, self.lead))  # C
 
     def absorb(self, inbox: Inbox) -> None:
         self.listener.absorb(inbox)  # M2
@@ -92,7 +94,8 @@ class DvblPlus(Node):
         X = (self.tree.gain[:, :, None] * self.tree.cavity.r).astype(self.problem.Y.dtype)
         error, noise = self.tree.error.astype(float), likelihood.thermal.astype(float)
         if self.given or self.fields:
-            choice.average(self.tree, self.fields, self.given, self.active, X, error, noise)
+            odds = self.lead + self.listener.votes
+            choice.average(self.tree, self.fields, self.given, odds, self.active, X, error, noise)
         if likelihood.learns_noise:
             best = np.maximum(self.of_tree.evidence, self.of_field.evidence)
             remarks["noise-unclear"] = (

@@ -12,7 +12,7 @@ from vbl_bs.estimators.tracking.state import State
 from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 
-_EXPLORED = 0.01  # the amplitude expected from any direction, as a share of the mean
+_EXPLORED = 0.1  # the amplitude expected from any direction, as a share of the mean
 _FOCUS = 3 / 4  # 1 would suit a single subband, and 1/2 a wide band with few pilots on each
 
 

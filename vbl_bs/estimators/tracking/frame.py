@@ -6,6 +6,7 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.field import Field
 from vbl_bs.estimators.dvbl_plus.lattice import moved
+from vbl_bs.estimators.dvbl_plus.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.linear import linear_for
 from vbl_bs.estimators.dvbl_plus.tree import Tree
 from vbl_bs.estimators.node import Outcome
@@ -71,10 +72,12 @@ class Tracking:
                 ratio = _OPTIMISM * own / error[user] if estimated[user] else 0.0
                 spectrum, share = tracker.spectrum(place, leads=ratio < 1), 1 / (1 + ratio**2)
                 X[user] += share * (tracker.X[0, place] - X[user])
-                error[user] += share * (own - error[user])
+                untested = spectrum.untested * spectrum.power / problem.unit[user] ** 2
+                error[user] += share * (own + untested - error[user])
                 if spectrum.leads:
                     spectra[user], on_grid[user] = spectrum, False
-                    ahead[user], ahead_var[user] = tracker.X[1, place], tracker.error[1, place]
+                    ahead[user] = tracker.X[1, place]
+                    ahead_var[user] = tracker.error[1, place] + untested
                     if not problem.job.noise_known:
                         noise[user] = spectrum.noise / problem.scale[user] ** 2
                 elif tracker.doubt[place] == 1 and ratio * tracker.filled[place] < _OPTIMISM:
@@ -95,7 +98,9 @@ class Tracking:
     ) -> list[Spectrum | None]:
         """From this frame alone: each user's field, or its rows if its channel is ``coherent``."""
         problem = self.problem
-        power, noise = (user_power(X) + error) * problem.unit**2, noise * problem.scale**2
+        power = user_power(X) + error
+        unexplained = np.maximum(error - noise, 0) / (power + TINY)
+        numbers = np.transpose([power * problem.unit**2, noise * problem.scale**2, unexplained])
         spectra: list[Spectrum | None] = [None] * len(X)
         for user in np.flatnonzero(coherent).tolist():
             sensing = self.tree.likelihood.sensing.of_users([user])
@@ -103,9 +108,9 @@ class Tracking:
             on_grid = abs2(X[user]).reshape(-1, *even.bins[2:]).mean(axis=0) + error[user]
             g = np.zeros(even.shape, np.float32)
             g[..., :: even.shape[2] // even.bins[2], :: even.shape[3] // even.bins[3]] = on_grid
-            spectra[user] = first_spectrum(even, g, power[user], noise[user])
+            spectra[user] = first_spectrum(even, g, *numbers[user])
         for field in fields:
             for user, lattice, g in field.spectra():
                 if problem.live[user]:
-                    spectra[user] = first_spectrum(lattice, g, power[user], noise[user])
+                    spectra[user] = first_spectrum(lattice, g, *numbers[user])
         return spectra

@@ -42,6 +42,7 @@ class Spectrum(NamedTuple):
     interval: float  # the unit of time of the Doppler side; 0 before there is one
     span: float  # how far back the user's samples belong to this spectrum
     misfit: float  # of its recent predictions, over what it expected of them
+    untested: float  # the share of the power that it may have misplaced where no pilot has looked
     leads: bool  # whether it beat the frame's own estimate, when there last was one
     record: Record
 
@@ -82,18 +83,24 @@ class State(NamedTuple):
         # Proportional fitting, which assumes no more than the three sums say.
         g *= (by_angle / by_angle.sum(axis=0) * total.sum(axis=0) / g.sum(axis=1))[:, None]
         g *= total / g.sum(axis=0)
-        power, noise, interval, span, misfit, leads = rest[0].tolist()
+        *numbers, leads = rest[0].tolist()
         edges, record = [edge.astype(float) for edge in rest[6:]], Record(*rest[4:6])
-        return cls(
-            rows, Spectrum(edges, g, power, noise, interval, span, misfit, bool(leads), record)
-        )
+        return cls(rows, Spectrum._make([edges, g, *numbers, bool(leads), record]))
 
 
-def first_spectrum(lattice: Lattice, g: Array, power: float, noise: float) -> Spectrum:
-    """From one frame's g, which may have missed paths and says nothing about Doppler."""
+def first_spectrum(
+    lattice: Lattice, g: Array, power: float, noise: float, error: float
+) -> Spectrum:
+    """From one frame's g, which may have missed paths and says nothing about Doppler.
+
+    The ``error`` is that frame's, beyond the noise and over the power. About that share of g is
+    misplaced, and it misleads in the same share of the channel.
+    """
     g = (g / g.sum() + np.float32(MISSED) * lattice.widths).repeat(len(_DOPPLERS) - 1, axis=0)
     edges = [_DOPPLERS, *lattice.edges[1:]]
-    return Spectrum(edges, g / g.sum(), power, noise, 0.0, 0.0, 1.0, False, Record.blank())
+    return Spectrum(
+        edges, g / g.sum(), power, noise, 0.0, 0.0, 1.0, error**2, False, Record.blank()
+    )
 
 
 def _to_bytes(x: Array) -> Array:

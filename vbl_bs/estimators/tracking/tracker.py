@@ -55,8 +55,9 @@ class Tracker:
         self.users, self.linear = users, window.linear(users, dtype)
         self._interval, self._ahead = window.interval, problem.ahead / window.interval
         self._learns_noise, self._unit = not problem.job.noise_known, problem.unit[users]
-        numbers = np.array([(s.power, s.noise, s.span, s.misfit) for s in spectra])
-        self._power, self._thermal, span, self._misfits = numbers.T
+        numbers = np.array([(s.power, s.noise, s.span, s.misfit, s.untested) for s in spectra])
+        self._power, self._thermal, span, self._misfits, untested = numbers.T
+        self._untested = untested * window.repeated(users)
         self._span, self._records = span + problem.elapsed[users], [s.record for s in spectra]
         self.led = np.array([s.leads for s in spectra])
 
@@ -98,7 +99,8 @@ class Tracker:
         """What this tracker's user k hands to its next frame."""
         g, edges = self.g[k], list(self.lattices[k].edges)
         numbers = self._power[k] * g.sum(), self._thermal[k], self._interval, self._span[k]
-        return Spectrum(edges, g / g.sum(), *numbers, self._misfits[k], leads, self._records[k])
+        doubts = self._misfits[k], self._untested[k]
+        return Spectrum(edges, g / g.sum(), *numbers, *doubts, leads, self._records[k])
 
     @property
     def _live(self) -> Lattices:

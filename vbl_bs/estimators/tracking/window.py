@@ -5,7 +5,7 @@ import numpy as np
 from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood
 from vbl_bs.estimators.dvbl_plus.linear import Linear
 from vbl_bs.estimators.problem import Problem
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, abs2, hermitian
 
 SAMPLES = 896  # in a window, at which its factorisation costs as much as the rest of a pass
 _SHORTEST, LONGEST = 4, 16  # frames
@@ -40,6 +40,16 @@ class Window:
         self.noise = np.transpose([each.noise for each in likelihoods])
         self.rounding = self.noise - np.transpose([each.thermal for each in likelihoods])
         self._shared: dict[type, Linear] = {}
+
+    def repeated(self, users: Array) -> Array:
+        """(K or 1,) how alike the last two frames' pilots are: 1 if they sound the same space."""
+        frames = self._likelihoods[-2:]
+        last, now = (frames[end].sensing.of_users(users).Phi for end in (0, -1))
+        both, *each = (
+            abs2(a @ hermitian(b)).sum(axis=(2, 3), dtype=float).mean(axis=1)
+            for a, b in ((last, now), (last, last), (now, now))
+        )
+        return np.asarray(both / np.sqrt(each[0] * each[1]))
 
     def linear(self, users: Array, dtype: type) -> Linear:
         """The solves for some ``users``, which all share if they share their pilots."""
