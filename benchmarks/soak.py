@@ -22,12 +22,11 @@ import psutil
 import vbl_bs
 
 SCENARIO = vbl_bs.Scenario()
-# A PU is to spare, as two clusters in one node round differently, and tracking carries that on.
 MOVING = vbl_bs.Scenario(
     channel="multipath",
     speed_kmh=10,
-    users=3,
-    clusters=3,
+    users=4,
+    clusters=4,
     antennas=16,
     subbands=2,
     pilots=4,

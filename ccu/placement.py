@@ -13,8 +13,11 @@ def place(run: Run, loads: dict[Member, int]) -> Places:
         return _deal([team for team in run.teams if team[0] in run.orphans], run, loads)
     if run.job.centralized:
         return _deal([run.orphans], run, loads)
+    apart = _deal([[cluster] for cluster in run.orphans], run, loads)
+    if run.job.track:  # a stream would carry on the rounding of a frame that had fewer PUs
+        return apart
     teams: dict[Member, list[int]] = {}
-    for member, clusters in _deal([[cluster] for cluster in run.orphans], run, loads):
+    for member, clusters in apart:
         teams[member] = sorted(teams.get(member, []) + clusters)
     return list(teams.items())
 
