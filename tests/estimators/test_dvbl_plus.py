@@ -237,6 +237,13 @@ def test_noise_that_spare_pilots_prove_is_remarked_on():
         vbl_bs.estimate(frame.R, frame.Q, frame.noise_var / 100, frame.groups)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_subband_without_pilots_raises_no_false_alarm_about_the_noise():
+    (frame,) = draw(SMALL, 1, pilots=72, subbands=2, pattern="guard")
+    (estimate,) = vbl_bs.stream([vbl_bs.Frame(*inputs(frame))])
+    assert not estimate.events
+
+
 def test_a_few_rows_among_very_many_do_not_unsettle_it():
     for frame in draw(PAPER, antennas=1024, pilots=64, counts=(4, 2, 1)):
         estimate = vbl_bs.estimate(*inputs(frame))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from vbl_bs.estimators.posterior import posterior
+from vbl_bs.estimators.posterior import covariances, posterior
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import complex_normal
 
@@ -28,3 +28,13 @@ def test_the_posterior_is_that_of_the_direct_inverse(kind, users, own, bands, T)
         mu = Sigma @ A.conj().T @ Y[k, s].T / noise[k]
         np.testing.assert_allclose(mean[k, s], mu.T, atol=1e-4 * abs(mu).max())
         np.testing.assert_allclose(variance[k, s % bands], Sigma.diagonal().real, 1e-3, 1e-6)
+
+
+@pytest.mark.parametrize("real", [False, True])
+@pytest.mark.parametrize(("owners", "T"), [(1, 5), (8, 1), (8, 5), (8, 6)])
+def test_the_covariances_are_those_of_the_plain_product(real, owners, T):
+    rng = np.random.default_rng(2)
+    Phi, g = complex_normal(rng, (T, 20)), rng.random((owners, 20))
+    Phi = Phi.real if real else Phi
+    for own, C in zip(g, covariances(Sensing(Phi[None, None]), g), strict=True):
+        np.testing.assert_allclose(np.triu(C), np.triu((Phi * own) @ Phi.conj().T), atol=1e-12)

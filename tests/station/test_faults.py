@@ -202,6 +202,13 @@ def test_tracked_state_survives_a_death_under_every_policy(start, policy):
     assert errors[0] < errors[1] + 1
 
 
+def test_a_tracked_stream_is_the_same_to_the_bit_on_any_number_of_pus(start):
+    sizes = {"antennas": 16, "pilots": 4, "users": 4, "subbands": 2, "fresh_pilots": True}
+    frames = list(vbl_bs.Scenario(channel="multipath", speed_kmh=10, **sizes).frames(8))
+    runs = [[e.H_hat for e in start(pus=n).stream(frames, track=True)] for n in (1, 3)]
+    np.testing.assert_array_equal(*runs)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="frozen processes are found on Linux alone")
 @pytest.mark.parametrize("victim", ["ccu", "the only pu"])
 def test_a_frozen_process_that_nothing_can_do_without_is_replaced(start, victim):

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from vbl_bs.estimators.sensing import FEW_PILOTS, Sensing
@@ -78,8 +79,8 @@ def covariances(sensing: Sensing, g: Array) -> Iterator[Array]:
     dtype, T = _matrix_type(sensing, g), sensing.pilots
     tabled = sensing.rows * T * T <= 2 * _TABLE_ENTRIES
     if tabled and len(g) >= _TABLE_USERS:
-        table, places = sensing.derived(_triangles, dtype)
-        yield from (own.take(places).T for own in (g @ table).view(dtype))
+        table, signs, places = sensing.derived(_diagonals, dtype)
+        yield from (own.take(places).T for own in (g @ table * signs).view(dtype))
         return
     columns, energy = sensing.derived(_transposed, dtype)[0, 0], sensing.column_energy[0, 0]
     square = get_blas_funcs("herk" if dtype.kind == "c" else "syrk", [columns])
@@ -97,18 +98,21 @@ def _gram(sensing: Sensing, dtype: np.dtype) -> Array:
     return np.asfortranarray(sensing.Phi[0, 0] @ hermitian(sensing.Phi[0, 0]), dtype)
 
 
-def _triangles(sensing: Sensing, dtype: np.dtype) -> tuple[Array, Array]:
-    """The upper half of each phi_n phi_n^H as a real table (N, entries), and its places (T, T)."""
-    Phi, T = sensing.Phi[0, 0].astype(dtype), sensing.pilots
-    columns, starts = np.ascontiguousarray(Phi.T), np.arange(T + 1).cumsum()
-    table = np.empty((sensing.rows, starts[-1]), dtype)
-    for column, conjugate in enumerate(Phi.conj()):
-        np.multiply(
-            columns[:, : column + 1],
-            conjugate[:, None],
-            table[:, starts[column] : starts[column + 1]],
-        )
-    return as_real(table), starts[:-1, None] + np.tril(np.arange(T))
+def _diagonals(sensing: Sensing, dtype: np.dtype) -> tuple[Array, Array, Array]:
+    """Half of each phi_n phi_n^H by its wrapped diagonals, as a real table (N, entries).
+
+    With it come the signs that conjugate the wrapped entries, and each entry's place (T, T).
+    """
+    columns, T = sensing.derived(_transposed, dtype)[0, 0], sensing.pilots
+    shifted = sliding_window_view(np.tile(columns.conj(), 2), T, axis=1)[:, : T // 2 + 1]
+    table = np.multiply(columns[:, None], shifted, order="C").reshape(len(columns), -1)
+    shift, row = np.divmod(np.arange(table.shape[1]), T)
+    column, places = (row + shift) % T, np.zeros((T, T), np.intp)
+    places[np.maximum(row, column), np.minimum(row, column)] = np.arange(len(row))
+    signs = np.ones(len(row), dtype)
+    if dtype.kind == "c":
+        signs.imag = np.where(column < row, -1, 1)
+    return as_real(table), as_real(signs), places
 
 
 def _conditioning(sensing: Sensing, g: Array, noise: Array) -> tuple[Array, Array]:

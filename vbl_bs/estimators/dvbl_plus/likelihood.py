@@ -78,7 +78,8 @@ class Likelihood:
 
     def proven_noise(self) -> Array:
         """(K,) a floor under the thermal noise, from the samples that no channel could explain."""
-        spare = np.maximum(self.count - self.Y[0].size, 1)
+        fitted = self._sounded.any(axis=3).sum(axis=(1, 2)) * self.Y.shape[3]
+        spare = np.maximum(self.count - fitted, 1)
         return np.asarray(np.maximum(self._outside / spare - self._rounding, 0) * (not self.coarse))
 
     def set_noise(self, users: Users, thermal: Array) -> None:

@@ -10,7 +10,6 @@ WARM_UP = 3  # rounds, in which a prior sees mostly interference and is not judg
 DAMPING = 0.8  # of an exact EP update, and again whenever a round loses evidence
 _CLEAR = 3.0  # margins of lead, at which a prior's weight is 5%
 _LATE_START = 200.0  # nats over the rounds so far, that a prior on a plateau may still find
-_HORIZON = 3.0  # rounds for which a prior might keep up its present gain
 
 
 class Progress:
@@ -46,6 +45,6 @@ class Progress:
     def yield_to(self, rival: Progress) -> None:
         """Drop out where the rival's lead is clear, and more than this prior could make up."""
         both = np.flatnonzero(self.alive & rival.alive & (self.rounds >= WARM_UP))
-        reach = self.evidence[both] + _CLEAR * self.margin[both] + _HORIZON * self._gain[both]
+        reach = self.evidence[both] + _CLEAR * self.margin[both] + self._gain[both]
         self.alive[both] = reach + _LATE_START / self.rounds[both] > rival.evidence[both]
         self.moving &= self.alive
