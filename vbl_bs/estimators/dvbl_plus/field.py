@@ -53,7 +53,7 @@ class Field:
         self._z, self._freedom = np.zeros_like(self._y), np.ones(len(users))
         # With fewer samples to a bin, a pass gains less of all that is still to come.
         sampled = np.sqrt(self._y[0, 0, 0].size / linear.bins / linear.grid[0])
-        self._pace = min(sampled, 1 / 4 if linear.lattice.movable else 1 / 2)
+        self._pace = min(sampled, 1 / 4)
         self._distinct = distinct_share(self._y)
         self._passes = 0
         self._spent, self._cost = np.zeros((2, 1, len(clusters)))  # of earlier factors, and these
