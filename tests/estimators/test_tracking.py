@@ -163,6 +163,12 @@ def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_onl
     assert designed[-2:, 3].mean() < min(random[-2:, 3].mean() + 1, -12)
 
 
+def test_designed_pilots_do_not_keep_missing_what_the_first_frame_missed():
+    scenes = [turning_scene(speed_kmh, 14, 8, 2) for speed_kmh in (10, 30, 60)]
+    worst = [user_errors_db([e for _, e in closed_loop(f)], f)[10:].mean(0).max() for f in scenes]
+    assert np.median(worst) < -15
+
+
 @pytest.mark.parametrize("speed_kmh", [0, 3, 30])
 def test_pilots_that_never_change_do_not_make_it_sure_of_what_they_miss(speed_kmh):
     sizes = {"antennas": 32, "pilots": 8, "users": 4, "clusters": 2}

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from vbl_bs.estimators.dvbl_plus.field import Field
-from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_lmmse, neighbour, quietest
+from vbl_bs.estimators.dvbl_plus.flat import Flat, flat_evidence, flat_lmmse, neighbour, quietest
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.pieces import batched
 from vbl_bs.estimators.dvbl_plus.progress import Progress
@@ -42,9 +42,7 @@ def lead_of(given: Flat, tree: Tree, of_field: Progress) -> Array:
 
     They are not softened by the margin, as nothing was learned for them.
     """
-    own, plain = (
-        tree.problem.cluster_sum(fit.log_evidence) for fit in (given, flat_lmmse(tree.unrefined))
-    )
+    own, plain = map(tree.problem.cluster_sum, (given.log_evidence, flat_evidence(tree.unrefined)))
     best = np.max([plain, tree.progress.evidence, of_field.evidence], axis=0)
     return np.asarray(own + of_field.margin - best)
 
@@ -61,6 +59,12 @@ def average(
 ) -> None:
     """Mix in the fields and their flat limit by evidence, and ``given`` by its log-``odds``."""
     problem, margin = tree.problem, tree.progress.margin
+    # A fixed prior's evidence is exact, where the others' flatters them.
+    plain = problem.cluster_sum(flat_evidence(tree.unrefined)) + margin
+    opposed = (plain > tree.progress.evidence) & (tree.progress.rounds > 0)
+    opposed |= fields[0].progress.rounds > 0 if fields else False
+    if not (given or opposed.any()):
+        return
     fitted = Flat(X.copy(), error.copy(), np.full(len(margin), -np.inf))
     learned = noise.copy()
     for field in fields:
@@ -73,11 +77,7 @@ def average(
             learned[field.users] = field.likelihood.thermal
     own = np.where(tree.progress.alive, tree.progress.evidence, -np.inf)
     fits = [Flat(X, error, np.where(tree.progress.rounds, own, 0)), fitted]
-    flat = flat_lmmse(tree.unrefined)
-    # A fixed prior's evidence is exact, where the others' flatters them.
-    plain = problem.cluster_sum(flat.log_evidence)
-    opposed = fields[0].progress.rounds > 0 if fields else False
-    fits.append(flat._replace(log_evidence=np.where(opposed, plain + margin, -np.inf)))
+    fits.append(flat_lmmse(tree.unrefined)._replace(log_evidence=np.where(opposed, plain, -np.inf)))
     if given:
         rest = logsumexp([fit.log_evidence / margin for fit in fits], axis=0)
         fits.append(given._replace(log_evidence=margin * (rest + odds)))

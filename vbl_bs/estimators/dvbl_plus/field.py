@@ -24,6 +24,7 @@ SOFT, STIFF = 0.5, 2.0
 KINDS = {"-*--": SOFT, "--=-": SOFT, "-*~-": SOFT, "--~*": SOFT, "-***": STIFF}
 _ANTENNA_KINDS = dict.fromkeys(("-=--", "--==", "-~~-"), STIFF)
 _ANTENNAS_A_PASS = 8  # so many more have enough to tell apart for one more pass
+_LAG = 1.5  # what is still to be learned lies in weak points, which weigh more in the error
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 
 
@@ -105,7 +106,8 @@ class Field:
         X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
         # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
         explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
-        scale = ((explained + 1) / (self._freedom * M + 1)) ** (1 - white.repeat(self._size))
+        ratio = (explained + 1) / (self._freedom * M + 1)
+        scale = ratio ** (_LAG * (1 - white.repeat(self._size)))
         error = error.reshape(K, -1).mean(axis=1) * scale * self.power
         return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
 

@@ -24,7 +24,14 @@ def flat_lmmse(likelihood: Likelihood, believed: Array | None = None) -> Flat:
     seen = gain * sensing.derived(pilot_power)
     missed = sensing.rows - np.sum(seen * (2 - seen), axis=3).mean(axis=(1, 2))
     error = (power * missed + noise * np.sum(gain * seen, axis=3).mean(axis=(1, 2))) / sensing.rows
-    return Flat(sensing.adjoint(gain * likelihood.Y), abs(error), _log_evidence(likelihood))
+    return Flat(sensing.adjoint(gain * likelihood.Y), abs(error), flat_evidence(likelihood))
+
+
+def flat_evidence(likelihood: Likelihood) -> Array:
+    """(K,) ln p(Y)."""
+    total = _variances(likelihood)
+    fit = np.sum(abs2(likelihood.Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
+    return np.asarray(likelihood.log_rest(slice(None)) - likelihood.weight * fit)
 
 
 def quietest(likelihood: Likelihood) -> Likelihood:
@@ -34,7 +41,7 @@ def quietest(likelihood: Likelihood) -> Likelihood:
     evidence = np.empty((len(levels), len(part.Y)))
     for row, level in zip(evidence, levels, strict=True):
         part.set_noise(slice(None), np.full_like(row, level))
-        row[:] = _log_evidence(part)
+        row[:] = flat_evidence(part)
     part.set_noise(slice(None), levels[np.argmax(evidence > evidence.max(axis=0) - 2, axis=0)])
     return part
 
@@ -65,9 +72,3 @@ def _variances(likelihood: Likelihood) -> Array:
     """Of the samples, (K, P, 1, R)."""
     power, noise = likelihood.power[:, None, None, None], likelihood.noise[:, None, None, None]
     return np.asarray(power * likelihood.sensing.derived(pilot_power) + noise)
-
-
-def _log_evidence(likelihood: Likelihood) -> Array:
-    total = _variances(likelihood)
-    fit = np.sum(abs2(likelihood.Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
-    return np.asarray(likelihood.log_rest(slice(None)) - likelihood.weight * fit)

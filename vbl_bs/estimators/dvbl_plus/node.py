@@ -93,9 +93,8 @@ class DvblPlus(Node):
         likelihood, remarks = self.likelihood, {}
         X = (self.tree.gain[:, :, None] * self.tree.cavity.r).astype(self.problem.Y.dtype)
         error, noise = self.tree.error.astype(float), likelihood.thermal.astype(float)
-        if self.given or self.fields:
-            odds = self.lead + self.listener.votes
-            choice.average(self.tree, self.fields, self.given, odds, self.active, X, error, noise)
+        odds = self.lead + self.listener.votes
+        choice.average(self.tree, self.fields, self.given, odds, self.active, X, error, noise)
         if likelihood.learns_noise:
             best = np.maximum(self.of_tree.evidence, self.of_field.evidence)
             remarks["noise-unclear"] = (

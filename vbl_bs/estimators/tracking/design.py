@@ -12,7 +12,7 @@ from vbl_bs.estimators.tracking.state import State
 from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 
-_EXPLORED = 0.1  # the amplitude expected from any direction, as a share of the mean
+_EXPLORED = 0.03  # the amplitude expected from any direction, as a share of the mean
 _FOCUS = 3 / 4  # 1 would suit a single subband, and 1/2 a wide band with few pilots on each
 
 
@@ -37,12 +37,15 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
         raise InputError(f"count is {count!r}: give a whole number of pilots")
     limits.check_count("pilots", count)
     subbands, _, antennas = memory.shape
+    states = list(map(State.read, memory.states))
     B = sum(
-        (_root_covariance(State.read(state), memory.basis, antennas) for state in memory.states),
+        (_root_covariance(state, memory.basis, antennas) for state in states),
         np.zeros((antennas, antennas)),
     )
     powers, directions = np.linalg.eigh(B)
-    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + _EXPLORED) ** _FOCUS
+    # A young spectrum may lack a path, which pilots that follow it would then never find.
+    explored = _EXPLORED + np.mean([1 / _frames_seen(state) ** 2 for state in states])
+    gains = (np.maximum(powers, 0) / (powers.mean() or 1) + explored) ** _FOCUS
     rng = np.random.default_rng(
         [zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())]
     )
@@ -56,6 +59,11 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
         Q = np.exp(1j * np.angle(Q))
     Q /= np.linalg.norm(Q, axis=1, keepdims=True)
     return np.asarray(Q if subbands > 1 else Q[0])
+
+
+def _frames_seen(state: State) -> float:
+    spectrum = state.spectrum
+    return 1 + spectrum.span / (spectrum.interval or 1) if spectrum else 1
 
 
 def _root_covariance(state: State, basis: Basis, antennas: int) -> Array | float:
