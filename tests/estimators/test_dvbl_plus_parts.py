@@ -114,15 +114,15 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
     log_odds = np.array([[2.5, -1, -3, 40], [-2, 0.5, -2, -2]], np.float32)
-    messages = censor(log_odds, np.array([1.5, -9]))
-    assert [len(message) for message in messages] == [5, 4]
+    messages = censor(log_odds, np.array([[1.5, -9], [0, 2]]))
+    assert [len(message) for message in messages] == [6, 5]
     listener, own = Listener(2, 4), np.eye(2, dtype=bool)
     expected = [[-2, 0.5, -2, -2], [2.5, -2, -2, 255 / 16]]
     for hears in (~own, np.zeros_like(own)):  # what is not heard again is remembered
         listener.absorb(Inbox(messages, np.arange(2), hears, own))
         np.testing.assert_allclose(listener.heard, expected)
     listener.absorb(Inbox(messages, np.arange(2), ~own, own))
-    np.testing.assert_allclose(listener.votes, [-4, 1.5])
+    np.testing.assert_allclose(listener.votes, [[-4, 1.5], [2, 0]])
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,8 @@ def test_the_linear_core_is_the_dense_solve(rng, array, subbands, sets, pilots, 
     ports = complex_normal(rng, (len(times), sets, pilots, N)) / np.sqrt(N)
     frames = [Sensing(basis.analyse(own)[None], basis.grid) for own in ports]
     linear = Linear(frames, times, subbands, np.complex128)
-    lattice, g = linear.lattice.focus(rng.exponential(size=(owners, *linear.lattice.shape)) ** 3)
+    g = rng.exponential(size=(owners, *linear.lattice.shape)) ** 3
+    lattice, g = linear.lattice.focus(g, g)
     g /= g[0].sum()
     noise, y = (
         np.full(owners, 0.1),

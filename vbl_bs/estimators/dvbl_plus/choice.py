@@ -1,7 +1,9 @@
 """Whether a field is worth starting, and the average of the priors by their evidence.
 
-The last two functions change X (K, P, C, N), its ``error`` (K,) and the ``noise`` (K,) in place.
+``average`` and ``hedge`` change X (K, P, C, N), its ``error`` (K,) and the ``noise`` (K,) in place.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -57,26 +59,17 @@ def average(
     error: Array,
     noise: Array,
 ) -> None:
-    """Mix in the fields and their flat limit by evidence, and ``given`` by its log-``odds``."""
+    """Mix in the fields and their limits by evidence, and ``given`` by its log-``odds``."""
     problem, margin = tree.problem, tree.progress.margin
     # A fixed prior's evidence is exact, where the others' flatters them.
     plain = problem.cluster_sum(flat_evidence(tree.unrefined)) + margin
-    opposed = (plain > tree.progress.evidence) & (tree.progress.rounds > 0)
+    opposed = (plain - margin > tree.progress.evidence) & (tree.progress.rounds > 0)
     opposed |= fields[0].progress.rounds > 0 if fields else False
     if not (given or opposed.any()):
         return
-    fitted = Flat(X.copy(), error.copy(), np.full(len(margin), -np.inf))
-    learned = noise.copy()
-    for field in fields:
-        if (wanted := (field.progress.alive & active)[field.clusters]).any():
-            own, fitted.error[field.users] = field.estimate(wanted)
-            fitted.X[field.users] = own.reshape(-1, *X.shape[1:])
-            fitted.log_evidence[field.clusters[wanted]] = field.progress.evidence[
-                field.clusters[wanted]
-            ]
-            learned[field.users] = field.likelihood.thermal
     own = np.where(tree.progress.alive, tree.progress.evidence, -np.inf)
-    fits = [Flat(X, error, np.where(tree.progress.rounds, own, 0)), fitted]
+    fits = [Flat(X, error, np.where(tree.progress.rounds, own, 0))]
+    fits += [_from_fields(fields, fit, active, X) for fit in (Field.estimate, Field.white)]
     fits.append(flat_lmmse(tree.unrefined)._replace(log_evidence=np.where(opposed, plain, -np.inf)))
     if given:
         rest = logsumexp([fit.log_evidence / margin for fit in fits], axis=0)
@@ -87,7 +80,23 @@ def average(
         X[some] = mean = np.einsum("fk,fk...->k...", share, each)
         spread = [fit.error[some] + user_power(x - mean) for fit, x in zip(fits, each, strict=True)]
         error[some] = np.sum(share * spread, axis=0)
-    noise += shares[1] * (learned - noise)
+    for field in fields:
+        users = field.users
+        noise[users] += shares[1:3, users].sum(axis=0) * (field.likelihood.thermal - noise[users])
+
+
+def _from_fields(
+    fields: list[Field], fit: Callable[[Field, Array], Flat | None], active: Array, X: Array
+) -> Flat:
+    """Each field's ``fit``, in its users' places. The other clusters get no weight."""
+    whole = Flat(np.zeros(X.shape, X.dtype), np.zeros(len(X)), np.full(len(active), -np.inf))
+    for field in fields:
+        wanted = (field.progress.alive & active)[field.clusters]
+        if wanted.any() and (part := fit(field, wanted)):
+            whole.X[field.users] = part.X.reshape(-1, *X.shape[1:])
+            whole.error[field.users] = part.error
+            whole.log_evidence[field.clusters[wanted]] = part.log_evidence[wanted]
+    return whole
 
 
 def hedge(tree: Tree, evidence: Array, X: Array, error: Array, noise: Array) -> Array:

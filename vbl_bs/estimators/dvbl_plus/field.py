@@ -7,10 +7,10 @@ spectrum for each cluster, the later ones with each user's own, and the last wit
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import expit
 
-from vbl_bs.estimators.dvbl_plus.aliases import dealias
+from vbl_bs.estimators.dvbl_plus.aliases import Aliases
 from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
+from vbl_bs.estimators.dvbl_plus.flat import Flat
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood, pilot_power
 from vbl_bs.estimators.dvbl_plus.linear import NOW, Lattices, Linear
@@ -31,7 +31,8 @@ _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 class Field:
     """For ``clusters`` (B,) of one size, whose ``users`` (K,) have the samples ``likelihood``.
 
-    ``g`` (B, 1 or users, *shape) are the spectra, for channels of unit power.
+    ``g`` (B, 1 or users, *shape) are the spectra, for channels of unit power. With a comb,
+    ``on_time`` (B,) are the log-odds that the first path has no delay.
     """
 
     def __init__(
@@ -60,10 +61,14 @@ class Field:
         self._spent, self._cost = np.zeros((2, 1, len(clusters)))  # of earlier factors, and these
         self._lay([linear.lattice] * len(clusters))
         self.g = np.tile(linear.lattice.widths, (len(clusters), 1, 1, 1, 1, 1))
-        self._dealias()
+        self.on_time, self._aliases = np.zeros(len(clusters)), None
+        sounded = likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
+        if not sounded.all() and self.g.shape[3] > 1:
+            self._aliases = Aliases(self.g.shape[3], sounded[linear.bands])
+            self.g = bounded(self._aliases.share(self.g, self.on_time))
 
-    def step(self) -> None:
-        """One pass, for the clusters that are still moving."""
+    def step(self, votes: Array) -> None:
+        """One pass, for the clusters that still move. ``votes`` (B,) are others' ``on_time``."""
         if not (moving := self.progress.moving[self.clusters]).any():
             return
         linear, (B, shared, *shape) = self.linear, self.g.shape
@@ -79,15 +84,13 @@ class Field:
         energy = energy.reshape(B, apart, -1, *shape).sum(axis=2)
         each = self.g * linear.energy(lattices, drawn).reshape(B, shared, -1, *shape).mean(axis=2)
         self._learn(moving, self.g * energy, each)
+        if self._aliases and self._passes == WARM_UP - 1:
+            self.on_time = self._aliases.vote(self.g)
         if self._passes == WARM_UP and linear.lattice.movable:
-            self._dealias()
-            lattices, spectra = zip(*map(Lattice.focus, self.lattices, self.g), strict=True)
-            self.g, self._spent, self._cost = np.stack(spectra), self._cost, 0 * self._cost
-            self._lay(list(lattices))
-            self.progress.rounds[self.clusters] = 1  # new factors need a warm-up of their own
+            self._focus(votes)
 
-    def estimate(self, wanted: Array) -> tuple[Array, Array]:
-        """X (K, S, M, N) and its error variance (K,), in the ``wanted`` (B,) clusters.
+    def estimate(self, wanted: Array) -> Flat:
+        """X (K, S, M, N), its error (K,) and its evidence (B,), in the ``wanted`` (B,) clusters.
 
         A user's antennas are first turned to their principal axes, whose spectra differ the most.
         """
@@ -99,17 +102,34 @@ class Field:
         most_together = 2 if linear.bands.shape[1] > 1 else 1  # with delays, two gain nothing apart
         apart = most_together < M
         g = self._by_antenna(lattices, y, z, powers) if apart else self._of_users(self.g)
-        g, white = self._with_white(lattices, g.reshape(len(lattices), -1, *g.shape[2:]))
         g = g.reshape(-1, *g.shape[2:])
         y, noise = self._by(len(g), y), self._noise.repeat(len(g) // K)
         z, _, _, error = linear.solve(lattices, g, noise, y, times=NOW)
-        X = linear.join(linear.channel(lattices, g, z, NOW).reshape(K, M, *linear.bands.shape, -1))
         # The error takes the learned spectrum's scale as the samples find it, by MacKay's ratio.
         explained = linear.once * self._by(K, explained_by(y, z, noise)).sum(axis=1)
-        ratio = (explained + 1) / (self._freedom * M + 1)
-        scale = ratio ** (_LAG * (1 - white.repeat(self._size)))
+        scale = ((explained + 1) / (self._freedom * M + 1)) ** _LAG
         error = error.reshape(K, -1).mean(axis=1) * scale * self.power
-        return beams[:, None] @ X * np.sqrt(self.power)[:, None, None, None], error
+        X = beams[:, None] @ self._channel(lattices, g, z)
+        return Flat(X, error, self.progress.evidence[self.clusters])
+
+    def white(self, wanted: Array) -> Flat | None:
+        """The estimate with the delays alone, in the ``wanted`` (B,) clusters where it could count.
+
+        Subbands that are nearly equal add samples, but no evidence about the angles.
+        """
+        linear, progress, B = self.linear, self.progress, len(self.clusters)
+        if self.g.shape[3] == 1 or linear.users > 1:
+            return None
+        g = self.g.sum(axis=(1, 4, 5), keepdims=True) * self._bins
+        g = (g / self._bins.sum(axis=(4, 5), keepdims=True))[:, 0]
+        g /= g.sum(axis=(1, 2, 3, 4), keepdims=True)
+        y, noise = self._by(B, self._y), self._by(B, self._noise).mean(axis=1)
+        evidence = self._log_evidence(linear.solve(self._only(wanted), g, noise, y).misfit)
+        if not (close := wanted & progress.within_reach(self.clusters, evidence)).any():
+            return None
+        z, _, _, (error,) = linear.solve(self._only(close), g, noise, y, times=NOW)
+        X = self._channel(self._only(close), g, z)
+        return Flat(X, error.repeat(self._size) * self.power, np.where(close, evidence, -np.inf))
 
     def spectra(self) -> Iterator[tuple[int, Lattice, Array]]:
         """Each user for whom the field is in the race, with its lattice and spectrum."""
@@ -188,29 +208,21 @@ class Field:
             g = updated(g, e, d)
         return g
 
-    def _with_white(self, lattices: Lattices, g: Array) -> tuple[Array, Array]:
-        """g (B, owners, *shape) mixed with its mean over the angles, and that one's share (B,).
+    def _channel(self, lattices: Lattices, g: Array, z: Array) -> Array:
+        """The posterior mean (K, S, M, N)."""
+        linear, shape = self.linear, self._y.shape[:2]
+        X = linear.channel(lattices, g, z, NOW).reshape(*shape, *linear.bands.shape, -1)
+        return np.asarray(linear.join(X) * np.sqrt(self.power)[:, None, None, None])
 
-        Subbands that are nearly equal add samples, but no evidence about the angles.
-        """
-        if g.shape[3] == 1 or self.linear.users > 1:
-            return g, np.zeros(len(g))
-        widths = self._bins / self._bins.sum(axis=(4, 5), keepdims=True)
-        white = self.g.sum(axis=(1, 4, 5), keepdims=True) * widths
-        white /= white.sum(axis=(2, 3, 4, 5), keepdims=True)
-        y, noise = self._by(len(g), self._y), self._by(len(g), self._noise).mean(axis=1)
-        misfit = self.linear.solve(lattices, white[:, 0], noise, y).misfit
-        lead = self.progress.evidence[self.clusters] - self._log_evidence(misfit)
-        # Both pay for the delays' factors, as far as the pilots reach and can check all angles.
-        reached = self.linear.room / self.linear.bands.size / self.likelihood.sensing.rows
-        lead += reached * (self._spent[0] + self._cost[0])
-        plain = expit(2 - 2 * lead * reached / self.progress.margin[self.clusters])
-        return g + plain.astype(g.dtype).reshape(-1, 1, 1, 1, 1, 1) * (white - g), plain
-
-    def _dealias(self) -> None:
-        sounded = self.likelihood.sensing.derived(pilot_power).sum(axis=(0, 2, 3)) > 0
-        if not sounded.all() and self.g.shape[3] > 1:
-            self.g = bounded(dealias(self.g, sounded[self.linear.bands]))
+    def _focus(self, votes: Array) -> None:
+        """Move the points to where the power is, and start new factors there."""
+        g = guide = self.g
+        if self._aliases:  # they get the same points, or the better fit of one would decide
+            g, guide = bounded(self._aliases.share(g, votes)), bounded(self._aliases.fold(g))
+        lattices, spectra = zip(*map(Lattice.focus, self.lattices, g, guide), strict=True)
+        self.g, self._spent, self._cost = np.stack(spectra), self._cost, 0 * self._cost
+        self._lay(list(lattices))
+        self.progress.rounds[self.clusters] = 1  # new factors need a warm-up of their own
 
     def _lay(self, lattices: list[Lattice]) -> None:
         """Start new factors on each cluster's lattice."""

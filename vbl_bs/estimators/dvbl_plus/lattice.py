@@ -53,9 +53,9 @@ class Lattice:
             )
             self._to_even = np.kron(*map(fft.irfft, lags, self._even)).astype(self._real)
 
-    def focus(self, g: Array) -> tuple[Lattice, Array]:
-        """A lattice that spends half of its points by the amplitude of g, and g on it."""
-        edges, total = list(self.edges), g.reshape(-1, *self.shape).sum(axis=0, dtype=float)
+    def focus(self, g: Array, guide: Array) -> tuple[Lattice, Array]:
+        """A lattice that spends half of its points by the amplitude of ``guide``, and g on it."""
+        edges, total = list(self.edges), guide.reshape(-1, *self.shape).sum(axis=0, dtype=float)
         for side, old in enumerate(self.edges[: 4 if self.steered else 2]):
             power = np.moveaxis(total, side, 0).reshape(len(old) - 1, -1).sum(axis=1)
             amplitude = np.sqrt(power * np.diff(old))

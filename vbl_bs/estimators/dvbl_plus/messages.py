@@ -1,7 +1,7 @@
 """C and M2: a cluster's log-odds that each row is common, censored where they are negative.
 
-A message is one byte for a vote on the given covariances, one for the mean of the censored rows, a
-support bitmap, and one byte for each supported row.
+A message is one byte for each vote, one for the mean of the censored rows, a support bitmap, and
+one byte for each supported row. A vote is the log-odds of something that all clusters may share.
 """
 
 import numpy as np
@@ -11,24 +11,27 @@ from vbl_bs.estimators.payloads import pack_censored, unpack_censored
 from vbl_bs.signal.algebra import Array
 
 _STEP = 1 / 16  # nats, so that a byte spans odds of up to ten million to one
-_MOST = 4.0  # nats that a vote, or all of them, count for: a user's covariance may be wrong alone
+_MOST = 4.0  # nats that the votes count for, as one cluster may differ from all the others
+VOTES = 2
+COVARIANCES, TIMING = range(VOTES)  # that those given are right, and that there is no offset
 
 
 def censor(log_odds: Array, votes: Array) -> list[bytes]:
-    """C: log-odds (B, N), and those that the covariances are right (B,) -> each one's message."""
+    """C: log-odds (B, N), and votes (VOTES, B) -> a message for each cluster."""
     support, censored = log_odds > 0, log_odds <= 0
     size = np.minimum(np.rint(abs(log_odds) / _STEP), 255)
     rest = np.vecdot(size, censored) / np.maximum(censored.sum(axis=1), 1)
-    heads = np.rint([(votes.clip(-_MOST, _MOST) + _MOST) / _STEP, rest]).T.astype(np.uint8)
+    heads = np.rint([*(votes.clip(-_MOST, _MOST) + _MOST) / _STEP, rest]).T.astype(np.uint8)
     parts = zip(heads, support, size.astype(np.uint8), strict=True)
     return [head.tobytes() + pack_censored(rows, values) for head, rows, values in parts]
 
 
 class Listener:
-    """``heard`` (B, N) and ``votes`` (B,) sum the log-odds that a cluster has from the others."""
+    """``heard`` (B, N) and ``votes`` (VOTES, B) sum what each cluster has from the others."""
 
     def __init__(self, clusters: int, rows: int) -> None:
-        self.heard, self.votes = np.zeros((clusters, rows), np.float32), np.zeros(clusters)
+        self.heard = np.zeros((clusters, rows), np.float32)
+        self.votes = np.zeros((VOTES, clusters))
         self._voices = np.ones((clusters, 1), np.float32)  # the most heard in one round
 
     def absorb(self, inbox: Inbox) -> None:
@@ -36,9 +39,10 @@ class Listener:
         hears, rows = inbox.hears.astype(np.float32), self.heard.shape[1]
         voices = hears.sum(axis=1, keepdims=True)
         self._voices = np.maximum(self._voices, voices)
-        support, values = unpack_censored([said[2:] for said in inbox.messages], rows, np.uint8)
-        votes, rest = np.array([(said[0], said[1]) for said in inbox.messages], np.float32).T
-        self.votes = (hears @ (_STEP * votes - _MOST)).clip(-_MOST, _MOST)
-        steps = -rest[:, None].repeat(rows, axis=1)
+        heads = np.array([list(said[: VOTES + 1]) for said in inbox.messages], np.float32)
+        self.votes = (hears @ (_STEP * heads[:, :VOTES] - _MOST)).T.clip(-_MOST, _MOST)
+        bodies = [said[VOTES + 1 :] for said in inbox.messages]
+        support, values = unpack_censored(bodies, rows, np.uint8)
+        steps = -heads[:, VOTES:].repeat(rows, axis=1)
         steps[support] = values
         self.heard = _STEP * hears @ steps + (1 - voices / self._voices) * self.heard

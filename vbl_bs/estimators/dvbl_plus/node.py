@@ -13,7 +13,7 @@ from vbl_bs.estimators.dvbl_plus.field import Field
 from vbl_bs.estimators.dvbl_plus.flat import unseen
 from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood
 from vbl_bs.estimators.dvbl_plus.linear import linear_for, precision
-from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
+from vbl_bs.estimators.dvbl_plus.messages import COVARIANCES, TIMING, VOTES, Listener, censor
 from vbl_bs.estimators.dvbl_plus.pieces import batched
 from vbl_bs.estimators.dvbl_plus.progress import Progress
 from vbl_bs.estimators.dvbl_plus.tree import Tree
@@ -54,7 +54,7 @@ class DvblPlus(Node):
         self.given, self.rounds = priors.covariance_lmmse(problem), 0
         self.fields: list[Field] = []
         self.listener = Listener(len(problem.sizes), problem.sensing.rows)
-        self.log_odds, self.lead = self.tree.log_odds, np.zeros(len(samples))
+        self.log_odds, self.votes = self.tree.log_odds, np.zeros((VOTES, len(samples)))
 
     def step(self) -> Step:
         problem, of_tree, of_field = self.problem, self.of_tree, self.of_field
@@ -77,14 +77,15 @@ class DvblPlus(Node):
             if problem.sensing.overcomplete:  # EP would count a path again for each column near it
                 of_tree.alive[:] = of_tree.moving[:] = False
         for field in self.fields:
-            field.step()  # E1 and M1
+            field.step(self.listener.votes[TIMING, field.clusters])  # E1 and M1
+            self.votes[TIMING, field.clusters] = field.on_time
         if self.fields:
             of_tree.yield_to(of_field)
             of_field.yield_to(of_tree)
         if self.given:
-            self.lead = choice.lead_of(self.given, self.tree, of_field)
+            self.votes[COVARIANCES] = choice.lead_of(self.given, self.tree, of_field)
         settled = ~(of_tree.moving | of_field.moving | waiting & self.active)
-        return Step(settled, censor(self.log_odds, self.lead))  # C
+        return Step(settled, censor(self.log_odds, self.votes))  # C
 
     def absorb(self, inbox: Inbox) -> None:
         self.listener.absorb(inbox)  # M2
@@ -93,7 +94,7 @@ class DvblPlus(Node):
         likelihood, remarks = self.likelihood, {}
         X = (self.tree.gain[:, :, None] * self.tree.cavity.r).astype(self.problem.Y.dtype)
         error, noise = self.tree.error.astype(float), likelihood.thermal.astype(float)
-        odds = self.lead + self.listener.votes
+        odds = (self.votes + self.listener.votes)[COVARIANCES]
         choice.average(self.tree, self.fields, self.given, odds, self.active, X, error, noise)
         if likelihood.learns_noise:
             best = np.maximum(self.of_tree.evidence, self.of_field.evidence)

@@ -42,6 +42,10 @@ class Progress:
         self._gain[clusters] = np.where(moving, abs(gain), 0)
         self.stride[clusters] *= np.where(warm & moving & (gain < 0), DAMPING, 1)
 
+    def within_reach(self, clusters: Array, evidence: Array) -> Array:
+        """Whether a fixed prior with this ``evidence`` would have any weight beside this one."""
+        return np.asarray(evidence + 2 * _CLEAR * self.margin[clusters] > self.evidence[clusters])
+
     def yield_to(self, rival: Progress) -> None:
         """Drop out where the rival's lead is clear, and more than this prior could make up."""
         both = np.flatnonzero(self.alive & rival.alive & (self.rounds >= WARM_UP))

@@ -120,7 +120,7 @@ class Tracker:
         spans, total = np.diff(new[0]).astype(np.float32)[:, None, None, None], g.sum(axis=0) + TINY
         g = (g / total / spans + TINY) ** power * spans
         g *= total / g.sum(axis=0)
-        return lattice.focus(g)
+        return lattice.focus(g, g)
 
     def _estimate(self, solved: Solved, times: Array) -> None:
         pieces = self.linear.channel(self._live, self.g, solved.z, times)
