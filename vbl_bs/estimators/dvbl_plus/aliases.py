@@ -32,7 +32,7 @@ class Aliases:
         shapes /= shapes.sum(axis=1, keepdims=True)
         self._folded = fft.ifft(fft.fft(shapes) * self._folding).real
         self._shares = shapes / self._folded
-        # Likelier are power near zero delay, no offset at all, a short channel and the physical sign.
+        # Likelier are power near zero delay, no offset at all, the physical sign and a short decay.
         on_time = np.append(np.tile(turns[:, 0] == 0, 2), [True, True] * len(_LONG))
         near = shapes @ np.cos(2 * np.pi * turns[:, 0])
         mirrored = np.append(np.repeat([False, True], G), [False, True] * len(_LONG))
@@ -40,7 +40,7 @@ class Aliases:
         self._usual = on_time & ~mirrored
 
     def vote(self, g: Array) -> Array:
-        """(B,) the log-odds that there is no timing offset, and that delays have the physical sign."""
+        """(B,) the log-odds that there is no timing offset, and that the sign is physical."""
         odds = self._log_odds(self.fold(g))
         return np.asarray(logsumexp(odds[:, self._usual], 1) - logsumexp(odds[:, ~self._usual], 1))
 
