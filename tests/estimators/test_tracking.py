@@ -164,9 +164,9 @@ def test_designed_pilots_gain_on_random_ones_and_still_find_a_new_user(phase_onl
 
 
 def test_designed_pilots_do_not_keep_missing_what_the_first_frame_missed():
-    scenes = [turning_scene(speed_kmh, 14, 8, 2) for speed_kmh in (10, 30, 60)]
+    scenes = [turning_scene(speed_kmh, 14, 8, 2) for speed_kmh in (30, 60, 75, 120)]
     worst = [user_errors_db([e for _, e in closed_loop(f)], f)[10:].mean(0).max() for f in scenes]
-    assert np.median(worst) < -15
+    assert np.sort(worst)[-2] < -15
 
 
 @pytest.mark.parametrize("speed_kmh", [0, 3, 30])

@@ -13,6 +13,7 @@ from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 
 _EXPLORED = 0.03  # the amplitude expected from any direction, as a share of the mean
+_UNPROVEN = 4.0  # and more, while a user's window has not beaten its frame alone
 _FOCUS = 3 / 4  # 1 would suit a single subband, and 1/2 a wide band with few pilots on each
 
 
@@ -43,8 +44,7 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
         np.zeros((antennas, antennas)),
     )
     powers, directions = np.linalg.eigh(B)
-    # A young spectrum may lack a path, which pilots that follow it would then never find.
-    explored = _EXPLORED + np.mean([1 / _frames_seen(state) ** 2 for state in states])
+    explored = _EXPLORED + np.mean(list(map(_distrust, states)))
     gains = (np.maximum(powers, 0) / (powers.mean() or 1) + explored) ** _FOCUS
     rng = np.random.default_rng(
         [zlib.crc32(b"".join(memory.states)), zlib.crc32(repr(memory.time).encode())]
@@ -61,9 +61,11 @@ def design_pilots(estimate: Any, count: int, phase_only: bool = False) -> Array:
     return np.asarray(Q if subbands > 1 else Q[0])
 
 
-def _frames_seen(state: State) -> float:
-    spectrum = state.spectrum
-    return 1 + spectrum.span / (spectrum.interval or 1) if spectrum else 1
+def _distrust(state: State) -> float:
+    """A young spectrum may lack a path, which pilots that follow it would then never find."""
+    if not (spectrum := state.spectrum):
+        return 0.0
+    return spectrum.interval / (spectrum.interval + spectrum.span) if spectrum.leads else _UNPROVEN
 
 
 def _root_covariance(state: State, basis: Basis, antennas: int) -> Array | float:
