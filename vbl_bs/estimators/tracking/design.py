@@ -13,7 +13,7 @@ from vbl_bs.signal.algebra import Array, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 
 _EXPLORED = 0.03  # the amplitude expected from any direction, as a share of the mean
-_UNPROVEN = 4.0  # and more, while a user's window has not beaten its frame alone
+_UNPROVEN = 3.0  # and more, while a user's window has not beaten its frame alone
 _FOCUS = 3 / 4  # 1 would suit a single subband, and 1/2 a wide band with few pilots on each
 
 
