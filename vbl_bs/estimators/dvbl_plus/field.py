@@ -71,6 +71,8 @@ class Field:
         """One pass, for the clusters that still move. ``votes`` (B,) are others' ``on_time``."""
         if not (moving := self.progress.moving[self.clusters]).any():
             return
+        if self._passes == WARM_UP and self.linear.lattice.movable:
+            self._focus(votes)
         linear, (B, shared, *shape) = self.linear, self.g.shape
         lattices, self._passes = self._only(moving), self._passes + 1
         owners = B * (self._size if linear.users > 1 else shared)
@@ -86,8 +88,6 @@ class Field:
         self._learn(moving, self.g * energy, each)
         if self._aliases and self._passes == WARM_UP - 1:
             self.on_time = self._aliases.vote(self.g)
-        if self._passes == WARM_UP and linear.lattice.movable:
-            self._focus(votes)
 
     def estimate(self, wanted: Array) -> Flat:
         """X (K, S, M, N), its error (K,) and its evidence (B,), in the ``wanted`` (B,) clusters.

@@ -13,7 +13,7 @@ from math import prod
 import numpy as np
 from scipy import fft
 
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, as_real
 
 _LARGE = 256  # even angles. An array with more keeps them, as the FFT then serves them
 
@@ -93,6 +93,10 @@ class Lattice:
         if np.iscomplexobj(h):
             for axis in [1] * (self.bins[1] > 1) + [3] * self.steered:
                 h = (1 - 1j) / 2 * h + (1 + 1j) / 2 * np.flip(h, axis)
+            if not self.movable:  # no real waves follow, so the parts need not be taken apart
+                parts = as_real(h).reshape(self.shape[0], owners, -1, 2 * h.shape[-1])
+                power = np.einsum("doca,doca->oda", parts, parts)
+                return np.asarray(power[..., ::2] + power[..., 1::2])
             h = np.stack([h.real, h.imag], axis=3)
         h = h.reshape(*h.shape[:2], -1, h.shape[-1])
         q = along(h, [self._real_delays if self.bins[1] > 1 else None, None, None])

@@ -21,6 +21,7 @@ class Progress:
 
     def __init__(self, samples: Array, tolerance: float) -> None:
         self._tolerance, self.margin = tolerance, (np.sqrt(samples) + 1) / 2
+        self._late = np.minimum(_LATE_START, samples)  # few samples hold little evidence
         self.evidence, self._fit, self._gain = np.full((3, len(samples)), -np.inf)
         self.alive, self.moving = np.zeros((2, len(samples)), bool)
         self.rounds = np.zeros(len(samples), int)
@@ -50,5 +51,5 @@ class Progress:
         """Drop out where the rival's lead is clear, and more than this prior could make up."""
         both = np.flatnonzero(self.alive & rival.alive & (self.rounds >= WARM_UP))
         reach = self.evidence[both] + _CLEAR * self.margin[both] + self._gain[both]
-        self.alive[both] = reach + _LATE_START / self.rounds[both] > rival.evidence[both]
+        self.alive[both] = reach + self._late[both] / self.rounds[both] > rival.evidence[both]
         self.moving &= self.alive
