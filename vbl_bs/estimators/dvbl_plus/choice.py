@@ -61,16 +61,17 @@ def average(
 ) -> None:
     """Mix in the fields and their limits by evidence, and ``given`` by its log-``odds``."""
     problem, margin = tree.problem, tree.progress.margin
-    # A fixed prior's evidence is exact, where the others' flatters them.
-    plain = problem.cluster_sum(flat_evidence(tree.unrefined)) + margin
-    opposed = (plain - margin > tree.progress.evidence) & (tree.progress.rounds > 0)
+    plain = problem.cluster_sum(flat_evidence(tree.unrefined))
+    opposed = (plain > tree.progress.evidence) & (tree.progress.rounds > 0)
     opposed |= fields[0].progress.rounds > 0 if fields else False
     if not (given or opposed.any()):
         return
     own = np.where(tree.progress.alive, tree.progress.evidence, -np.inf)
     fits = [Flat(X, error, np.where(tree.progress.rounds, own, 0))]
     fits += [_from_fields(fields, fit, active, X) for fit in (Field.estimate, Field.white)]
-    fits.append(flat_lmmse(tree.unrefined)._replace(log_evidence=np.where(opposed, plain, -np.inf)))
+    # A fixed prior's evidence is exact, where the others' flatters them.
+    credited = np.where(opposed, plain + margin, -np.inf)
+    fits.append(flat_lmmse(tree.unrefined)._replace(log_evidence=credited))
     if given:
         rest = logsumexp([fit.log_evidence / margin for fit in fits], axis=0)
         fits.append(given._replace(log_evidence=margin * (rest + odds)))

@@ -15,7 +15,7 @@ from vbl_bs.estimators.dvbl_plus.lattice import Lattice, along
 from vbl_bs.estimators.problem import NOISE_FLOOR
 from vbl_bs.signal.algebra import Array
 
-_POINTS, _ALL = (2, 3, 4, 5), (1, 2, 3, 4, 5)
+POINTS, _ALL = (2, 3, 4, 5), (1, 2, 3, 4, 5)
 _KNOTS = {"~": 5.0, "=": 0.75}  # times the root of a side's bins: long sides have wider lumps
 _BUMP = 1.4  # a bump's width, in knots
 _SOFTEST = 0.03  # a stiffness, so that a coefficient without evidence stays near its centre
@@ -101,7 +101,7 @@ def learn(
     costs = np.zeros((len(factors), len(sums.explained)))
     for factor, cost in zip(factors, costs, strict=True):
         # The overall scale takes MacKay's plain step, as no point can move it alone.
-        explained, determined = (x.sum(_POINTS, keepdims=True) + 1 for x in sums[:2])
+        explained, determined = (x.sum(POINTS, keepdims=True) + 1 for x in sums[:2])
         scale = explained / determined
         sums = sums._replace(explained=sums.explained / scale)
         change, variance = factor.update(sums, room, stride)

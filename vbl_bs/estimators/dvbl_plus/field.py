@@ -32,7 +32,7 @@ class Field:
     """For ``clusters`` (B,) of one size, whose ``users`` (K,) have the samples ``likelihood``.
 
     ``g`` (B, 1 or users, *shape) are the spectra, for channels of unit power. With a comb,
-    ``on_time`` (B,) are the log-odds that the first path has no delay.
+    ``on_time`` (B,) are the log-odds that the first path has no delay, and delays the usual sign.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from vbl_bs.estimators.dvbl_plus.factors import Sums, factors_for, learn, sums_of
+from vbl_bs.estimators.dvbl_plus.factors import POINTS, Sums, factors_for, learn, sums_of
 from vbl_bs.estimators.dvbl_plus.field import SOFT, STIFF, bounded, distinct_share
 from vbl_bs.estimators.dvbl_plus.lattice import Lattice, moved
 from vbl_bs.estimators.dvbl_plus.likelihood import TINY, Likelihood
@@ -31,7 +31,6 @@ _DOUBTFUL, _LOST = 2.5, 16.0
 _FORGET = 0.9  # the power to which a Doppler spectrum is raised in each frame, if it predicts well
 _FLATTEST, _SHARPEST = 0.5, 1.2  # and at the extremes, so that one frame cannot undo it
 _NEW_PATH = 0.01  # the prior odds that the spectrum lacks a path
-_POINTS = 2, 3, 4, 5
 _ABSENT = 1e6  # the noise of a frame that a user has no part in
 
 
@@ -197,14 +196,14 @@ def _new_path(found: Array, sensed: Array, columns: Array, repeats: int, bins: A
     a^H C^-1 a, and ``bins`` is each point's width.
     """
     s = sensed.mean(axis=(2, 3), keepdims=True)  # the probes scatter, and a dip is no path
-    s = np.maximum(s, s.mean(_POINTS, keepdims=True) + TINY)
+    s = np.maximum(s, s.mean(POINTS, keepdims=True) + TINY)
     excess = np.maximum(found / s - 1, 0)
     nats = columns * repeats * (excess - np.log1p(excess))
-    most = nats.max(_POINTS, keepdims=True)
+    most = nats.max(POINTS, keepdims=True)
     odds = bins * np.exp(np.maximum(nats - most, np.log(TINY)))
     total = (
-        odds.sum(_POINTS, keepdims=True)
-        + bins.sum(_POINTS, keepdims=True) * np.exp(-most) / _NEW_PATH
+        odds.sum(POINTS, keepdims=True)
+        + bins.sum(POINTS, keepdims=True) * np.exp(-most) / _NEW_PATH
     )
     return np.asarray(odds * excess * (repeats / s / total))
 
