@@ -14,8 +14,8 @@ import numpy as np
 from vbl_bs import BaseStation
 from vbl_bs.files.paths import CONFIGS
 from vbl_bs.lab.cases import expand
+from vbl_bs.lab.drawing.lines import crossing
 from vbl_bs.lab.intervals import compare, summarise
-from vbl_bs.lab.lines import crossing
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.study import Study, as_list
 from vbl_bs.lab.trial import Trial

@@ -29,9 +29,9 @@ from scipy.io import savemat
 import vbl_bs
 from vbl_bs.estimators import registry
 from vbl_bs.files.config import Config, leaves, read_toml
-from vbl_bs.files.loop import estimate_frames
 from vbl_bs.files.paths import find_config
 from vbl_bs.files.sources import Source, open_source
+from vbl_bs.lab.estimation import estimate_frames
 from vbl_bs.station.driver import Driver
 from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings

@@ -9,7 +9,7 @@ import pytest
 from tests.support.saving import SAVERS, save_mat5
 from vbl_bs import Scenario, nmse_db
 from vbl_bs.files.config import Config
-from vbl_bs.files.readings.advice import advise
+from vbl_bs.files.inspection.advice import advise
 from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import complex_normal
 

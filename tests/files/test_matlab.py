@@ -13,8 +13,8 @@ from tests.support.saving import SAVERS, put_mat73, save_mat73
 from vbl_bs import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
+from vbl_bs.files.formats.writers import write_mat73
 from vbl_bs.files.sources import open_source
-from vbl_bs.files.writers import write_mat73
 from vbl_bs.signal.algebra import complex_normal
 
 H = complex_normal(np.random.default_rng(0), (3, 11, 2, 16))  # frame, user, rx, tx

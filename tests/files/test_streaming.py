@@ -8,11 +8,11 @@ import pytest
 
 import vbl_bs
 from tests.support.saving import SAVERS
-from vbl_bs.files import framed, writers
+from vbl_bs.files import framed
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
+from vbl_bs.files.formats import hdf5, npy, writers
 from vbl_bs.files.paths import atomic
-from vbl_bs.files.readers import hdf5, npy
 from vbl_bs.files.results import ResultFile
 from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import complex_normal

@@ -65,7 +65,7 @@ def lab(tmp_path, monkeypatch, capsys):
 @pytest.fixture
 def no_plots(monkeypatch):
     """Drawing takes longer than a small sweep."""
-    monkeypatch.setattr("vbl_bs.lab.plots.write_plot", lambda results, paths: None)
+    monkeypatch.setattr("vbl_bs.lab.drawing.plots.write_plot", lambda results, paths: None)
 
 
 PLUGIN = """

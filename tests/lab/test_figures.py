@@ -10,11 +10,11 @@ import pytest
 
 from vbl_bs.estimators import registry
 from vbl_bs.files.paths import CONFIGS
-from vbl_bs.lab.figures import load_figures
+from vbl_bs.lab.drawing.plots import draw
+from vbl_bs.lab.drawing.styles import STYLES
 from vbl_bs.lab.metrics import METRICS
-from vbl_bs.lab.plots import draw
+from vbl_bs.lab.reproduction import load_figures
 from vbl_bs.lab.study import Study
-from vbl_bs.lab.styles import STYLES
 from vbl_bs.lab.sweep import Sweep
 from vbl_bs.lab.workers import open_workers
 

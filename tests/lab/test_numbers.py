@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import vbl_bs
+from vbl_bs.lab.drawing.lines import crossing
 from vbl_bs.lab.intervals import compare, summarise
-from vbl_bs.lab.lines import crossing
 from vbl_bs.lab.references import TOLD
 
 pytestmark = pytest.mark.usefixtures("no_plots")

@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 
 from benchmarks import claims as evidence
 from tests.lab.test_figures import Page, figure_of
-from vbl_bs.lab.figures import load_figures
-from vbl_bs.lab.wide_tables import WideTable, latex, markdown
+from vbl_bs.lab.drawing.tables import WideTable, latex, markdown
+from vbl_bs.lab.reproduction import load_figures
 
 HEAD = "trials = 2\nmetrics = []\ntitle = 'My title'"
 GRID = "[grid]\nalgorithm = ['sbl', 'oracle-ls']\nsnr_db = [20, -5]"

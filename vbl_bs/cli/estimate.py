@@ -23,6 +23,6 @@ def estimate(file: str, config: str | None, **flags: Any) -> None:
     or (frame, user, rx, pilot), and Q (tx, pilot). It may hold noise_var, groups, covariances and
     uplink, and the true H to score against.
     """
-    from vbl_bs.cli.session import execute
+    from vbl_bs.cli.execution import execute
 
     execute(config, file, **flags)

@@ -23,8 +23,8 @@ def inspect(file: str, as_json: bool, **flags: Any) -> None:
     """
     from vbl_bs.files.archive import Archive
     from vbl_bs.files.config import leaves
-    from vbl_bs.files.readings import as_options
-    from vbl_bs.files.readings.guess import best_reading
+    from vbl_bs.files.inspection.guess import best_reading
+    from vbl_bs.files.reading import as_options
 
     archive = Archive(file, {})
     variables = {v.name: {"shape": v.shape, "kind": v.kind} for v in archive.variables.values()}

@@ -33,7 +33,7 @@ def reproduce(
     With none, all are drawn. DIR gets a picture and tables for each, and index.html. The same
     command resumes an interrupted run, and a full run builds on a quick one.
     """
-    from vbl_bs.lab.figures import PAGE, load_figures, make_figures
+    from vbl_bs.lab.reproduction import PAGE, load_figures, make_figures
     from vbl_bs.lab.workers import open_workers
 
     sweeps = load_figures(figures, quick, with_trials(overrides, trials))

@@ -23,6 +23,6 @@ def run(config: str | None, **flags: Any) -> None:
     CONFIG is a TOML file, or a shipped config such as nr, nr-moving, paper or multipath.
     Without it, the scenario is the D-VBL paper's.
     """
-    from vbl_bs.cli.session import execute
+    from vbl_bs.cli.execution import execute
 
     execute(config, None, **flags)

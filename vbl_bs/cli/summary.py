@@ -10,7 +10,7 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.errors import StationError
-from vbl_bs.files.readings.advice import advise
+from vbl_bs.files.inspection.advice import advise
 from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.frame import Frame

@@ -12,7 +12,7 @@ from vbl_bs.cli.progress import progress
 from vbl_bs.errors import InputError
 
 if TYPE_CHECKING:
-    from vbl_bs.lab.tables import Results
+    from vbl_bs.lab.results import Results
 
 # ``reproduce`` shares these.
 sweep_options = options(

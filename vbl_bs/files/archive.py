@@ -13,9 +13,9 @@ import numpy as np
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.files.formats import READERS
+from vbl_bs.files.formats.variable import Index, Variable
 from vbl_bs.files.paths import find_all
-from vbl_bs.files.readers import READERS
-from vbl_bs.files.readers.variable import Index, Variable
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.rays import Rays
 

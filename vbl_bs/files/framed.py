@@ -9,8 +9,8 @@ import numpy as np
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.config import Choice
-from vbl_bs.files.readers.variable import BLOCK_BYTES, Variable
-from vbl_bs.files.readings import AmbiguousError
+from vbl_bs.files.formats.variable import BLOCK_BYTES, Variable
+from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import Axes, arrange, as_array
 

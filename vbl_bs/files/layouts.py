@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import OUTER_AXES
-from vbl_bs.files.readers.variable import Variable
-from vbl_bs.files.readings import AmbiguousError
-from vbl_bs.files.readings.orders import Orders
+from vbl_bs.files.inspection.orders import Orders
+from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.limits import LIMITS
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from vbl_bs.errors import InputError
+from vbl_bs.files.formats.writers import Spool, writer_for
 from vbl_bs.files.paths import atomic
 from vbl_bs.files.sources import Source
-from vbl_bs.files.writers import Spool, writer_for
 from vbl_bs.limits import in_units
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import OBSERVATION_AXES, PILOT_AXES, Axes, restore

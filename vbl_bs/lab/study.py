@@ -17,6 +17,8 @@ from vbl_bs.validation import validated
 Trials = Annotated[int, Meta(ge=1, le=1_000_000)]
 Level = Annotated[float, Meta(ge=-1e100, le=1e100)]
 Table = dict[str, Any]
+# The keys with which a curve chooses its own look, and matplotlib's names for them.
+LOOKS = {"colour": "color", "color": "color", "marker": "marker", "dash": "linestyle"}
 
 
 class Plot(Struct, frozen=True, kw_only=True):

@@ -10,12 +10,12 @@ from msgspec.structs import asdict
 from vbl_bs.files.config import Station
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case, Ensemble, expand
+from vbl_bs.lab.drawing.lines import PlotLayout
+from vbl_bs.lab.drawing.tables import latex, markdown, wide_tables
 from vbl_bs.lab.folder import LATEX, MARKDOWN, SUMMARY, TRIALS, Journal, open_journal, outputs
-from vbl_bs.lab.lines import PlotLayout
+from vbl_bs.lab.results import Results, find_baselines
 from vbl_bs.lab.study import Study
-from vbl_bs.lab.tables import Results, find_baselines
 from vbl_bs.lab.trial import Record, Trial
-from vbl_bs.lab.wide_tables import latex, markdown, wide_tables
 from vbl_bs.lab.workers import Workers
 from vbl_bs.station.base_station import BaseStation
 
@@ -35,7 +35,7 @@ class Sweep:
         self.cases = expand(study)
         PlotLayout.of(study.plot, self.cases)
         if study.plot.math or any(case.look for case in self.cases):
-            from vbl_bs.lab.plots import check_drawable  # matplotlib is slow to import
+            from vbl_bs.lab.drawing.plots import check_drawable  # matplotlib is slow to import
 
             check_drawable(study, self.cases)
         self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
@@ -91,7 +91,7 @@ class Sweep:
 
 
 def _write(results: Results, folder: Path, image_format: str) -> None:
-    from vbl_bs.lab.plots import write_plot
+    from vbl_bs.lab.drawing.plots import write_plot
 
     results.write_summary(folder / SUMMARY)
     results.write_trials(folder / TRIALS)

@@ -13,9 +13,9 @@ import numpy as np
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.files.loop import estimate_frames
 from vbl_bs.files.sources import Source
 from vbl_bs.lab.cases import Case
+from vbl_bs.lab.estimation import estimate_frames
 from vbl_bs.lab.metrics import METRICS, OF_A_REPORT, TIMES, Attempt, defined_mean
 from vbl_bs.lab.references import CODEBOOK, REFERENCES, reference_estimate
 from vbl_bs.signal.frame import Frame

@@ -3,11 +3,11 @@
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources.channel_file import ChannelFile
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.observation_file import ObservationFile
 from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.simulation import Simulation
 from vbl_bs.files.sources.source import Source
-from vbl_bs.files.sources.stored import Stored
 from vbl_bs.files.sources.training import site_covariance
 
 __all__ = ["Source", "kind_of", "open_source"]
@@ -26,5 +26,5 @@ def open_source(config: Config, observations: str | None = None) -> Source:
     return source
 
 
-def kind_of(archive: Archive, observed: bool) -> type[Stored]:
+def kind_of(archive: Archive, observed: bool) -> type[FileSource]:
     return ObservationFile if observed else RayFile if holds_rays(archive) else ChannelFile

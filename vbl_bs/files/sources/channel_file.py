@@ -5,14 +5,14 @@ from typing import Any
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.layouts import CHANNEL_AXES, channel_axes, find_layout
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.source import refuse_idle
-from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.sounding import Sounding
 
 
-class ChannelFile(Stored):
+class ChannelFile(FileSource):
     """The user's true channels, sounded here."""
 
     def __init__(self, archive: Archive, config: Config) -> None:

@@ -6,17 +6,17 @@ from msgspec import to_builtins
 from vbl_bs import limits
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
+from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import CHANNEL_AXES, observation_axes, refuse_unnamed_parts
-from vbl_bs.files.readers.variable import Variable
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.source import pilot_axes, refuse_idle
-from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 
 
-class ObservationFile(Stored):
+class ObservationFile(FileSource):
     """R and Q as the user measured or simulated them, and the true H if it is there."""
 
     def __init__(self, archive: Archive, config: Config) -> None:

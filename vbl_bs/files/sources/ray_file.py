@@ -11,8 +11,8 @@ from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.framed import Framed
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.source import ANY_SOURCE, refuse_idle
-from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.rays import Rays
@@ -28,7 +28,7 @@ def holds_rays(archive: Archive) -> bool:
     return not archive.find("H") and bool(archive.find("gain") and archive.find("azimuth"))
 
 
-class RayFile(Stored):
+class RayFile(FileSource):
     """Each drop is a scene: one frame, or as many as the users move through it."""
 
     def __init__(self, archive: Archive, config: Config) -> None:

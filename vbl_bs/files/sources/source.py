@@ -13,9 +13,9 @@ from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Choice, Config
+from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import port_order
-from vbl_bs.files.readers.variable import Variable
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis

@@ -10,16 +10,16 @@ from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources.channel_file import ChannelFile
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.source import Source
-from vbl_bs.files.sources.stored import Stored
 from vbl_bs.signal.algebra import Array, hermitian, user_power
 
 
 def site_covariance(name: str, source: Source) -> Array:
     """(N, N), the mean of h^H h over the rows h in a file, with every user at unit power."""
     archive, antennas = Archive(name, {}), source.shape[3]
-    scored = source.archive.paths if isinstance(source, Stored) else []
+    scored = source.archive.paths if isinstance(source, FileSource) else []
     source.trained_on_itself = bool(
         {*map(Path.resolve, scored)} & {*map(Path.resolve, archive.paths)}
     )

@@ -3,9 +3,9 @@
 from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Files
+from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import OUTER_AXES, Framed
 from vbl_bs.files.layouts import CHANNEL_AXES
-from vbl_bs.files.readers.variable import Variable
 from vbl_bs.signal import axes as ax
 
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.framed import Framed
+from vbl_bs.files.inspection import concentration
 from vbl_bs.files.layouts import OWN_PORTS
-from vbl_bs.files.readings import Reading, concentration
+from vbl_bs.files.reading import Reading
 from vbl_bs.files.sources import Source
-from vbl_bs.files.sources.stored import Stored
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.signal.algebra import Array, abs2, complex_normal, hermitian
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.axes import split_names
@@ -48,8 +49,8 @@ class Sample:
         self.ports = split_names(source.port_names or OWN_PORTS)
 
     @property
-    def stored(self) -> Stored:
-        assert isinstance(self.source, Stored)
+    def stored(self) -> FileSource:
+        assert isinstance(self.source, FileSource)
         return self.source
 
     @property

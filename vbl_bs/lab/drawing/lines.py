@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.lab.cases import Case
+from vbl_bs.lab.labels import describe, display_name
 from vbl_bs.lab.metrics import METRICS
+from vbl_bs.lab.results import Results
 from vbl_bs.lab.study import Plot, Table, column
-from vbl_bs.lab.styles import describe, display_name
-from vbl_bs.lab.tables import Results
 
 
 class Point(NamedTuple):

@@ -7,10 +7,10 @@ import numpy as np
 from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
+from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
-from vbl_bs.files.readers.variable import Variable
-from vbl_bs.files.readings import Reading
-from vbl_bs.files.readings.orders import Orders
+from vbl_bs.files.inspection.orders import Orders
+from vbl_bs.files.reading import Reading
 from vbl_bs.files.sources.source import Source, listed
 from vbl_bs.files.sources.uplink import find_uplink, read_uplink, uplink_frame
 from vbl_bs.signal import axes as ax
@@ -18,7 +18,7 @@ from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
 
 
-class Stored(Source):
+class FileSource(Source):
     """Frames from a file, which may also say something about its users."""
 
     data: Framed | None = None  # the channels or the observations, which could be misread

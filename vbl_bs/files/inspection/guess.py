@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from vbl_bs.errors import InputError
 from vbl_bs.files.archive import ROLES, Archive
 from vbl_bs.files.config import Config
-from vbl_bs.files.readers.variable import Variable
-from vbl_bs.files.readings import AmbiguousError, Reading
-from vbl_bs.files.readings.advice import advise
+from vbl_bs.files.formats.variable import Variable
+from vbl_bs.files.inspection.advice import advise
+from vbl_bs.files.reading import AmbiguousError, Reading
 from vbl_bs.files.sources import Source, kind_of
 
 _STEPS = 8  # each mends one misreading

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from math import isfinite, isnan
 from typing import Any, NamedTuple
 
-from vbl_bs.lab.lines import Line, Panel, PlotLayout, is_number
+from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, is_number
+from vbl_bs.lab.labels import axis_label
 from vbl_bs.lab.metrics import METRICS
-from vbl_bs.lab.styles import axis_label
-from vbl_bs.lab.tables import Results
+from vbl_bs.lab.results import Results
 
 _LATEX = {letter: "\\" + letter for letter in "#$%&_{}"} | {
     "\\": r"\textbackslash{}",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vbl_bs import limits
-from vbl_bs.files.readers.variable import Variable, gather, kind_of
+from vbl_bs.files.formats.variable import Variable, gather, kind_of
 
 
 def read_mat5(path: Path) -> Iterator[Variable]:

@@ -9,17 +9,17 @@ from typing import Any
 from msgspec import to_builtins
 
 import vbl_bs
-from vbl_bs.cli import report
-from vbl_bs.cli.audience import audience
+from vbl_bs.cli import summary_text
+from vbl_bs.cli.followers import followers
 from vbl_bs.cli.options import given
 from vbl_bs.cli.summary import Summary
 from vbl_bs.errors import InputError, StationError, unknown
 from vbl_bs.estimators import registry
 from vbl_bs.files.config import BARE_KEYS, Config
-from vbl_bs.files.loop import estimate_frames
 from vbl_bs.files.paths import check_output, find_config
 from vbl_bs.files.results import ResultFile
 from vbl_bs.files.sources import Source, open_source
+from vbl_bs.lab.estimation import estimate_frames
 from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings
 
@@ -57,9 +57,9 @@ def execute(
         if result and saved:
             result.save(config.seed, _every_setting(source, settings), record)
     if as_json or summary.frames:
-        report.show(record | {"output": saved and str(saved)}, as_json)
+        summary_text.show(record | {"output": saved and str(saved)}, as_json)
     if plot and summary.example:
-        from vbl_bs.cli.plot import draw
+        from vbl_bs.cli.frame_plot import draw
 
         draw(plot, *summary.example, settings, source.subband_mhz)
     if failure:
@@ -129,7 +129,7 @@ def _estimate(
 ) -> None:
     source, settings = summary.source, summary.settings
     with (
-        audience(summary, count, station, watch, timeline) as (on_round, on_frame),
+        followers(summary, count, station, watch, timeline) as (on_round, on_frame),
         warnings.catch_warnings(),
     ):
         warnings.filterwarnings("ignore", "noise_var")  # it is among the events

@@ -19,11 +19,12 @@ from vbl_bs.errors import InputError
 from vbl_bs.estimators.registry import DEFAULT
 from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case
-from vbl_bs.lab.lines import Line, Panel, PlotLayout, is_number
+from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, is_number
+from vbl_bs.lab.drawing.styles import styles_of
+from vbl_bs.lab.labels import axis_label
 from vbl_bs.lab.metrics import METRICS
+from vbl_bs.lab.results import Results
 from vbl_bs.lab.study import Plot, Study
-from vbl_bs.lab.styles import axis_label, styles_of
-from vbl_bs.lab.tables import Results
 
 _DASHES = ("-", "--", ":", "-.", (0, (7, 2)), (0, (4, 1, 1, 1, 1, 1)), (0, (1, 3)), (0, (9, 5)))
 _FILLS = ("full", "none", "left", "right", "top", "bottom")

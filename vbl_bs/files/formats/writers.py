@@ -9,7 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.readers.variable import BLOCK_BYTES, Index
+from vbl_bs.files.formats.variable import BLOCK_BYTES, Index
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.axes import Axes, restore
 

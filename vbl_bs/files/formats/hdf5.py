@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.readers.variable import BLOCK_BYTES, Index, Variable, gather, kind_of, scratch
+from vbl_bs.files.formats.variable import BLOCK_BYTES, Index, Variable, gather, kind_of, scratch
 from vbl_bs.signal.algebra import Array
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from vbl_bs.files.readers.hdf5 import read_hdf5
-from vbl_bs.files.readers.mat5 import read_mat5
-from vbl_bs.files.readers.npy import read_npy, read_npz
-from vbl_bs.files.readers.variable import Variable
+from vbl_bs.files.formats.hdf5 import read_hdf5
+from vbl_bs.files.formats.mat5 import read_mat5
+from vbl_bs.files.formats.npy import read_npy, read_npz
+from vbl_bs.files.formats.variable import Variable
 
 
 def read_mat(path: Path) -> Iterator[Variable]:

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vbl_bs.files.readers.variable import Variable
-from vbl_bs.files.readings.concentration import gains, plane_waves, some
+from vbl_bs.files.formats.variable import Variable
+from vbl_bs.files.inspection.concentration import gains, plane_waves, some
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.axes import Axes, split_names
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vbl_bs.files.inspection.concentration import gains, plane_waves, some
+from vbl_bs.files.inspection.sample import Sample
 from vbl_bs.files.layouts import OWN_PORTS, from_the_other_end
-from vbl_bs.files.readings import Reading, as_options
-from vbl_bs.files.readings.concentration import gains, plane_waves, some
-from vbl_bs.files.readings.sample import Sample
+from vbl_bs.files.reading import Reading, as_options
 from vbl_bs.files.sources import Source
-from vbl_bs.files.sources.stored import Stored
+from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.signal.algebra import Array, abs2
 
 _HABIT_DB = 0.4  # a panel that is numbered or polarised in an unusual way must gain this much more
@@ -28,7 +28,7 @@ class Advice(NamedTuple):
 
 def advise(source: Source) -> list[Advice]:
     """The first misreading that shows, since it would confuse the later tests, and any remarks."""
-    is_read = isinstance(source, Stored) and source.data is not None  # and not built here
+    is_read = isinstance(source, FileSource) and source.data is not None  # and not built here
     if not is_read and source.dictionary is None:
         return []
     sample = Sample(source)

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import CONFIGS, atomic, find_config
+from vbl_bs.lab.drawing.page import Caption, Exhibit, write_page
 from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, check_names, make_folder, outputs
-from vbl_bs.lab.report import Caption, Exhibit, write_page
+from vbl_bs.lab.results import Results
 from vbl_bs.lab.study import Study
 from vbl_bs.lab.sweep import ProgressBar, Sweep
-from vbl_bs.lab.tables import Results
 from vbl_bs.lab.workers import Workers
 
 PAGE, SWEEPS = "index.html", "sweeps"

@@ -14,7 +14,7 @@ from vbl_bs.wire.messages import Span
 
 
 @contextmanager
-def audience(
+def followers(
     summary: Summary,
     count: int,
     station: "vbl_bs.BaseStation | None",

@@ -1,0 +1,1 @@
+"""Signs that a file is misread, and the search for a better reading."""

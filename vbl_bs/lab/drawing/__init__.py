@@ -1,0 +1,1 @@
+"""A finished study as a plot, tables and a page."""
