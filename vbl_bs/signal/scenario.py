@@ -1,6 +1,7 @@
 """A simulated cell, and the frames that it produces."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -11,14 +12,15 @@ from vbl_bs import limits
 from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, complex_normal
 from vbl_bs.signal.arrays import Basis, Grid
+from vbl_bs.signal.draws import Draw
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.joint_sparse import draw_entries, draw_node_pilots
 from vbl_bs.signal.multipath import draw_rays
+from vbl_bs.signal.radio import Count
 from vbl_bs.signal.rays import Rays, synthesise
-from vbl_bs.signal.sounding import Draw, Sounding
+from vbl_bs.signal.sounding import Sounding
 from vbl_bs.signal.sparse_channel import draw_gains, draw_support, share
 
-Count = Annotated[int, Meta(ge=0)]
 Paths = Annotated[int, Meta(ge=0, le=100)]
 Rng = np.random.Generator
 Truth = tuple[Array, Array | None, Array | None]  # H, its support and its row variances
@@ -31,7 +33,6 @@ class Sampling(Sounding, frozen=True, kw_only=True):
 
     antennas: int = 256  # N
     subbands: int = 1  # S
-    subband_mhz: Annotated[float, Meta(ge=0, le=1e9)] = 2.5
     speed_kmh: Annotated[float, Meta(ge=0, le=1e5)] | None = None  # None: frames are independent
     frame_ms: Annotated[float, Meta(gt=0, le=1e6)] = 5.0
     carrier_ghz: Annotated[float, Meta(gt=0, le=1e4)] = 3.5
@@ -130,16 +131,19 @@ class Scenario(Sampling, frozen=True, kw_only=True):
     def frame(self, seed: int = 0, index: int = 0, Q: Array | None = None) -> Frame:
         """Frame ``index`` of the run with this ``seed``. ``Q`` (N, T) replaces the drawn pilots."""
         H, support, variances = self.truth(seed, index)
-        H = H if self.subbands > 1 else H[:, 0]
         power = 1.0
         if self.channel == "joint":
             power = self.common_rows / self.antennas
             Q = self._node_pilots(seed, index) if Q is None else Q
-        R, Q, noise_var = self.observe(H, seed, index, Q, power)
-        return Frame(R, Q, noise_var, self.groups, H=H, support=support, variances=variances)
+        frame = replace(self.observe(H, seed, index, Q, power), groups=self.groups)
+        # Unequal ports spread each row over all the others.
+        return replace(frame, support=support, variances=variances) if self.calibrated else frame
 
     def truth(self, seed: int, index: int, ahead: float = 0) -> Truth:
-        """The channel (K, S, M, N) of frame ``index``, or for moving users ``ahead`` frames on."""
+        """The channel (K, S, M, N) of frame ``index``, or for moving users ``ahead`` frames on.
+
+        It is what an ideal radio would see.
+        """
         scene, step = divmod(index, self.scene_frames)
         scatterers = Draw.SCATTERERS.rng(seed, scene)
         gains = Draw.GAINS.rng(seed, scene if self.moving else index)

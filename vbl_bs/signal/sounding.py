@@ -1,6 +1,6 @@
 """How channels are sounded, whether they are simulated or come from a file (eq. 1)."""
 
-from enum import IntEnum
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Annotated
 
@@ -9,26 +9,27 @@ from msgspec import Meta, Struct, defstruct
 from msgspec.structs import asdict, fields, force_setattr
 
 from vbl_bs import limits
-from vbl_bs.errors import InputError, unknown
+from vbl_bs.errors import unknown
 from vbl_bs.signal.algebra import Array, complex_normal, user_power
 from vbl_bs.signal.arrays import Basis
+from vbl_bs.signal.draws import Draw
+from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import PILOT_KINDS, draw_pilots
+from vbl_bs.signal.radio import Radio
 from vbl_bs.validation import validated
 
 
-class Draw(IntEnum):
-    """Each has its own generator, so that a change to one setting leaves the other draws alone."""
+@dataclass(frozen=True, kw_only=True)
+class SoundedFrame(Frame):
+    """A frame that was sounded here, with the further truth that a genie may be told."""
 
-    PILOTS, SCATTERERS, GAINS, NOISE = range(4)
-
-    def rng(self, seed: int, index: int) -> np.random.Generator:
-        if seed < 0:
-            raise InputError(f"seed is {seed}: use 0 or more")
-        return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(self, index)))
+    H: Array = field()  # as this sounding saw it
+    gains: Array  # of the radio: what the channel was multiplied by. It broadcasts to (K, S, M, N)
+    disturbance: Array  # (K, S) variance of the noise and the interference; infinite if garbled
 
 
-class Sounding(Struct, frozen=True, kw_only=True):
-    """The pilots and the noise."""
+class Sounding(Radio, frozen=True, kw_only=True):
+    """The pilots, the noise and the radio."""
 
     pilots: int = 52  # T
     snr_db: Annotated[float, Meta(ge=-100, le=300)] = 20.0
@@ -36,7 +37,7 @@ class Sounding(Struct, frozen=True, kw_only=True):
     array: str = "ula"
     pilot_kind: str = "rademacher"
     fresh_pilots: bool = False  # draw new pilots for each frame, not once for all
-    subband_pilots: str = "same"
+    subband_pilots: str = "different"
     comb: Annotated[int, Meta(ge=1)] = 1  # one subband in so many is sounded
 
     def __post_init__(self) -> None:
@@ -59,32 +60,47 @@ class Sounding(Struct, frozen=True, kw_only=True):
         index: int,
         Q: Array | None = None,
         power: Array | float | None = None,
-    ) -> tuple[Array, Array, Array]:
-        """Eq. 1: R, Q and noise_var (K,) of frame ``index``, for H (K, M, N) or (K, S, M, N).
+    ) -> SoundedFrame:
+        """Eq. 1: frame ``index``, for H (K, S, M, N). A frame of one subband has no such axis.
 
         ``Q`` replaces the drawn pilots. SNR = pilot power * ``power`` / noise_var, where ``power``
         is the model's mean |h|^2, or else each user's own. A real H Q gets real noise.
         """
-        bands = H.reshape(len(H), -1, *H.shape[-2:])
-        subbands, antennas = bands.shape[1], bands.shape[-1]
+        users, subbands, rx, antennas = H.shape
         if Q is None:
             Q = _pilots(self, subbands, antennas, seed, index if self.fresh_pilots else 0)
         if self.comb > 1:
             Q = Q * (np.arange(subbands) % self.comb == 0)[:, None, None]
-        clean = bands @ Q if Q.ndim > 2 else bands.reshape(-1, antennas) @ Q
-        clean = clean.reshape(*H.shape[:-1], -1)
         sent = Q.any(axis=(-2, -1)).mean() or 1  # a subband without pilots has no say in the SNR
         signal = antennas * user_power(Q[None]) / sent * (user_power(H) if power is None else power)
         level = signal * 10 ** (-self.snr_db / 10) if self.noise_var is None else self.noise_var
-        noise_var, rng = np.full(len(H), level), Draw.NOISE.rng(seed, index)
-        is_real = clean.dtype.kind != "c"
-        noise = rng.standard_normal(clean.shape) if is_real else complex_normal(rng, clean.shape)
-        return clean + np.sqrt(noise_var).reshape(-1, *[1] * (H.ndim - 1)) * noise, Q, noise_var
+        noise_var = np.full(users, level)
+
+        gains = self.gains(seed, index, H.shape)
+        H = H * gains
+        R = H @ Q if Q.ndim > 2 else H.reshape(-1, antennas) @ Q
+        R = R.reshape(users, subbands, rx, -1)
+
+        rise, garbled = self.disturbances(seed, index, users, subbands)
+        disturbance = noise_var[:, None] * rise
+        rng = Draw.NOISE.rng(seed, index)
+        noise = (
+            complex_normal(rng, R.shape) if R.dtype.kind == "c" else rng.standard_normal(R.shape)
+        )
+        R = R + np.sqrt(disturbance)[..., None, None] * noise
+        R[garbled] = (np.sqrt(signal + noise_var)[:, None, None, None] * noise)[garbled]
+        disturbance[garbled] = np.inf
+        R[self.gaps(seed, index, users, subbands, rx)] = np.nan
+
+        if subbands == 1:
+            R = R[:, 0]
+            H = H[:, 0]
+        return SoundedFrame(R, Q, noise_var, H=H, gains=gains, disturbance=disturbance)
 
 
 @cache
 def _fields_of(kind: type[Struct]) -> type[Struct]:
-    return defstruct(kind.__name__, [(field.name, field.type) for field in fields(kind)])
+    return defstruct(kind.__name__, [(each.name, each.type) for each in fields(kind)])
 
 
 @lru_cache(maxsize=1)
@@ -92,7 +108,7 @@ def _pilots(sounding: Sounding, subbands: int, antennas: int, seed: int, index: 
     """Q (N, T), or (S, N, T) if it differs by subband. Frames share it, so it is read-only."""
     kind, slots, pattern = sounding.pilot_kind, sounding.pilots, sounding.subband_pilots
     sets = 1 if pattern == "same" else subbands
-    limits.check_memory(64 * sets * antennas * slots, "Q", "use fewer sets of pilots")
+    limits.check_memory(64 * sets * antennas * slots, "Q", 'set subband_pilots = "same"')
     rng, basis = Draw.PILOTS.rng(seed, index), Basis.parse(sounding.array, antennas)
     if pattern == "scrambled":  # one set of beams, times a QPSK symbol on each subband and slot
         beams = draw_pilots(rng, kind, antennas, slots, basis)

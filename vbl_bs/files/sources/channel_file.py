@@ -1,7 +1,9 @@
 """Frames from the user's channels."""
 
+from dataclasses import replace
 from typing import Any
 
+from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.layouts import CHANNEL_AXES, channel_axes, find_layout
@@ -29,12 +31,27 @@ class ChannelFile(FileSource):
         given = {key: value for key, value in config.scenario.items() if key in keys}
         defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}
         self.sounding: Sounding = self._sound_with(Sounding(**defaults | given), H.shape)
+        self._check_spacing(given)
         self._read_uplink(H)
         self._read_users(H, layout.ports if layout else None)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         H = self._channel(index).astype(complex, copy=False)
-        H = H if H.shape[1] > 1 else H[:, 0]
-        R, Q, noise_var = self.sounding.observe(H, seed, index, self._own_pilots(index, Q))
+        frame = self.sounding.observe(H, seed, index, self._own_pilots(index, Q))
         groups = self._of_users("groups", self._groups, index)
-        return Frame(R, Q, noise_var, groups, self._covariances, H, uplink=self._uplink(index))
+        uplink = self._uplink(index)
+        return replace(frame, groups=groups, covariances=self._covariances, uplink=uplink)
+
+    def ahead(self, seed: int, index: int, frames: float) -> Array | None:
+        H = super().ahead(seed, index, frames)
+        return None if H is None else self.sounding.as_seen(H, seed, index)
+
+    def _check_spacing(self, given: dict[str, Any]) -> None:
+        """The file does not say how far apart its subbands are, and only a delay needs to know."""
+        delayed = self.sounding.port_delay_ns or self.sounding.sounding_timing_ns
+        if delayed and self.shape[1] > 1 and "subband_mhz" not in given:
+            raise InputError(
+                f"a delay needs the spacing of {self.label}'s subbands: set subband_mhz"
+            )
+        if "subband_mhz" in given and not given.keys() & {"port_delay_ns", "sounding_timing_ns"}:
+            refuse_idle(["subband_mhz"], [], f"the channels come from {self.label}")

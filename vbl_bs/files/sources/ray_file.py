@@ -1,6 +1,7 @@
 """Frames from a file of rays, for the array, the band and the speed that the config gives."""
 
 import re
+from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -66,15 +67,15 @@ class RayFile(FileSource):
         drop, step = divmod(index, self.scene_frames)
         rays = self._rays(drop)
         H = self.sounding.sample(rays, step)
-        H = H if H.shape[1] > 1 else H[:, 0]
         power = abs2(rays.gain).sum(axis=1).mean(axis=(1, 2))  # so the noise does not fade with H
-        R, Q, noise_var = self.sounding.observe(H, seed, index, self._own_pilots(index, Q), power)
+        frame = self.sounding.observe(H, seed, index, self._own_pilots(index, Q), power)
         groups = self._of_users("groups", self._groups, drop)
-        return Frame(R, Q, noise_var, groups, self._covariances, H)
+        return replace(frame, groups=groups, covariances=self._covariances)
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
         drop, step = divmod(index, self.scene_frames)
-        return self.sounding.sample(self._rays(drop), step + frames)
+        H = self.sounding.sample(self._rays(drop), step + frames)
+        return self.sounding.as_seen(H, seed, index)
 
     def scan(self, count: int) -> None:
         super().scan(count)

@@ -17,7 +17,7 @@ class Simulation(Source):
         super().__init__(config)
         s = Scenario(**config.scenario)
         shape = s.users, s.subbands, s.user_antennas, s.antennas
-        self.scenario: Scenario = self._sound_with(s, shape)
+        self.sounding: Scenario = self._sound_with(s, shape)
         self.label = f"{s.channel} channel"
         self.scene_frames = s.scene_frames
         self.subband_mhz = s.subband_mhz if s.channel == "multipath" else None
@@ -26,10 +26,14 @@ class Simulation(Source):
         self._order_ports(s.antennas, None)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
-        return self.scenario.frame(seed, index, self._own_pilots(index, Q))
+        return self.sounding.frame(seed, index, self._own_pilots(index, Q))
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
-        if self.scenario.moving:
-            return self.scenario.truth(seed, index, frames)[0]
-        known = not frames % 1 and index + frames >= 0
-        return self.scenario.truth(seed, index + int(frames))[0] if known else None
+        scenario = self.sounding
+        if scenario.moving:
+            H = scenario.truth(seed, index, frames)[0]
+        elif not frames % 1 and index + frames >= 0:
+            H = scenario.truth(seed, index + int(frames))[0]
+        else:
+            return None
+        return scenario.as_seen(H, seed, index)
