@@ -96,7 +96,7 @@ def test_em_never_lowers_the_evidence(algorithm, settings, pools):
 
 @pytest.mark.parametrize("algorithm", ["sbl", "msbl"])
 def test_predicted_error_is_near_the_true_one(algorithm):
-    scenario = vbl_bs.Scenario(**SMALL, user_rows=0, subbands=4)
+    scenario = vbl_bs.Scenario(**SMALL, user_rows=0, subbands=4, subband_pilots="same")
     est = run(scenario, algorithm, tolerance=0, max_rounds=1000)  # idle rows' variances fall slowly
     error = user_power(est.H_hat - scenario.frame().H)
     assert est.error_var.mean() == pytest.approx(error.mean(), rel=0.25)
