@@ -20,7 +20,7 @@ def observations_of(submit: Submit, parts: dict[bytes, bytes]) -> list[bytes]:
         "clusters": users == list(range(len(users))),
         "samples": Y.shape == (job.frames, len(users), *job.shape)
         and Y.dtype == (float if job.is_real else complex)
-        and np.isfinite(Y).all(),
+        and not np.isinf(Y).any(),
         "noise": noise_var.shape == Y.shape[:2]
         and noise_var.dtype == float
         and (noise_var >= 0).all(),

@@ -104,7 +104,7 @@ class Run:
         for digest, part in sent.items():
             if digest in self._inputs.pilots:
                 tally.pilot_bytes += len(part or b"")
-            elif digest in self._inputs.covariance:
+            elif digest in self._inputs.shared:
                 tally.prior_bytes += len(part or b"")
             else:
                 tally.memory_bytes += len(part or b"")

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vbl_bs.estimators.registry import load_plugin as load_plugin
     from vbl_bs.estimators.registry import register as register
     from vbl_bs.estimators.tracking.design import design_pilots as design_pilots
+    from vbl_bs.signal.calibration import Calibration as Calibration
     from vbl_bs.signal.frame import Frame as Frame
     from vbl_bs.signal.metrics import nmse_db as nmse_db
     from vbl_bs.signal.scenario import Scenario as Scenario
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that a PU or `--help` pays only for what it needs.
 _HOMES = {
     "BaseStation": "station.base_station",
+    "Calibration": "signal.calibration",
     "Estimate": "station.result",
     "Frame": "signal.frame",
     "InputError": "errors",

@@ -258,7 +258,7 @@ def test_the_queue_is_bounded():
     "changes",
     [
         {"samples": b"junk"},
-        {"samples": pack(np.full((1, 6, 1, 1, 2), np.nan), np.ones((1, 6)))},
+        {"samples": pack(np.full((1, 6, 1, 1, 2), np.inf), np.ones((1, 6)))},
         {"samples": pack(np.ones((1, 5, 1, 1, 2)), np.ones((1, 5)))},
         with_pilots(pack(np.ones(3), np.ones(0), np.ones(1))),
         with_pilots(pack(np.ones((1, 1, 2, 1)), np.array(3), np.ones(1))),

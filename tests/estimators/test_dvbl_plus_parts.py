@@ -35,8 +35,9 @@ def make_problem(rng, clusters, pilots=6, rows=10):
     job = Job(algorithm="dvbl-plus", clusters=clusters, shape=(1, 2, pilots), max_rounds=1)
     Y = complex_normal(rng, (1, users, 1, 2, pilots))
     payloads = observations.encode(job, Y, np.full((1, users), 0.1))
-    layout = np.arange(len(clusters)), np.array(list(map(len, clusters))), [], np.zeros(users)
-    return Problem(job, sensing, *observations.decode(job, payloads), *layout)
+    layout = {"clusters": np.arange(len(clusters)), "sizes": np.array(list(map(len, clusters)))}
+    samples = observations.decode(job, payloads)
+    return Problem(job, sensing, **samples, **layout, memory=[], elapsed=np.zeros(users))
 
 
 def log_density(Y, C):

@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 
 import vbl_bs
 from vbl_bs.estimators.grouping import group
-from vbl_bs.station.blind import projectors
+from vbl_bs.station.clustering import projectors
 
 
 def same_partition(a, b):

@@ -110,9 +110,9 @@ def test_an_abandoned_stream_leaves_the_station_usable(station):
 
 def test_the_frames_before_a_bad_one_are_delivered(station):
     frames = small_frames(4)
-    frames[3] = replace(frames[3], R=frames[3].R * np.nan)
+    frames[3] = replace(frames[3], R=frames[3].R + np.inf)
     done = []
-    with pytest.raises(vbl_bs.InputError, match="nan"):
+    with pytest.raises(vbl_bs.InputError, match="inf"):
         done.extend(station.stream(frames))
     assert len(done) == 3
 
@@ -202,7 +202,7 @@ def test_with_few_pilots_rounding_does_not_part_the_drivers(station):
 
 @pytest.mark.parametrize("shape", [(3,), (8, 1), (8, 3)], ids=str)
 def test_repeated_pilots_are_the_same_problem_as_pilots_given_once(shape):
-    (frame,) = small_frames(subbands=3)
+    (frame,) = small_frames(subbands=3, subband_pilots="same")
     repeated = replace(frame, Q=np.broadcast_to(frame.Q, shape + frame.Q.shape))
     once, again = (next(vbl_bs.stream([f], max_rounds=3)) for f in (frame, repeated))
     np.testing.assert_array_equal(again.H_hat, once.H_hat)

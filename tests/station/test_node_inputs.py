@@ -3,54 +3,25 @@
 import os
 import signal
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import vbl_bs
 from tests.support.common import kinds, small_frames
+from tests.support.soundings import sounded
 from vbl_bs.signal.algebra import complex_normal, hermitian, user_power
-from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings
 
-PROBE = Path(__file__).parents[1] / "support" / "probe.py"
 EXACT = {"algorithm": "probe", "bits": None}
-
-
-@pytest.fixture(autouse=True)
-def probe():
-    vbl_bs.load_plugin(PROBE)
-
-
-@pytest.fixture(scope="module", params=["in process", "station"])
-def driver(request):
-    if request.param == "in process":
-        yield InProcess()
-        return
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(vbl_bs.estimators.registry, "plugins", [str(PROBE)])
-        station = vbl_bs.BaseStation(pus=2)
-    with station:
-        yield station
-
-
-def sounded(seed, users="abc", subbands=2, own_pilots=False, **fields):
-    """Fresh unitary pilots, of a power that changes with the frame."""
-    rng = np.random.default_rng(seed)
-    H = complex_normal(rng, (len(users), subbands, 2, 8))
-    Q = np.linalg.qr(complex_normal(rng, (len(users) if own_pilots else 1, 1, 8, 8)))[0] * (
-        1 + seed
-    )
-    groups = np.arange(len(users)) % 2
-    return vbl_bs.Frame(H @ Q, Q, 1e-3, groups, H=H, users=list(users), **fields)
+pytestmark = pytest.mark.usefixtures("probes")
 
 
 def test_memory_follows_the_names_and_waits_for_those_who_skip(driver):
     visits = {0.0: "abc", 0.5: "cd", 2.0: "dab"}
     frames = [sounded(0, users, time=time) for time, users in visits.items()]
     *_, last = driver.stream(frames, predict=2, **EXACT)
-    assert last.memory.states == [b"0/1/0.5;1.5/3/2;", b"0/0/0;2/3/2;", b"0/0/0;2/3/2;"]
+    assert last.memory.states == [b"0/1/0.5;1.5/3/2;", b"0/2/0;2/3/2;", b"0/2/0;2/3/2;"]
 
 
 def test_without_times_and_names_frames_and_positions_count(driver):
@@ -91,7 +62,7 @@ def test_a_frame_of_another_form_starts_afresh(change):
 def test_memory_stays_bounded_as_users_come_and_go():
     frames = (sounded(0, range(100 * f, 100 * f + 100)) for f in range(20))
     *_, last = vbl_bs.stream(frames, track=True, window=99, **EXACT)
-    assert (len(last.memory.users), len(last.memory.history)) == (1124, 16)
+    assert (len(last.memory.users), len(last.memory.history)) == (1124, 20)
 
 
 def test_learned_clusters_follow_the_users():
@@ -126,7 +97,8 @@ def test_a_shared_covariance_travels_once(driver):
     frames = [sounded(seed) for seed in range(2)]
     first, second = driver.stream(frames, covariances=np.stack([7 * np.eye(8)] * 3), **EXACT)
     pus = 2 * isinstance(driver, vbl_bs.BaseStation)
-    assert (first.prior_bytes, second.prior_bytes) == (pytest.approx(pus * 64 * 16, abs=40), 0)
+    sent = pus * (64 * 16 + len("covariances"))
+    assert (first.prior_bytes, second.prior_bytes) == (pytest.approx(sent, abs=40), 0)
 
 
 def test_the_uplink_arrives_in_the_basis_of_x(driver):

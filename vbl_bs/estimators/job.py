@@ -9,7 +9,8 @@ from vbl_bs.limits import LIMITS
 from vbl_bs.signal.algebra import Array
 
 MAX_BATCH = 16
-MAX_WINDOW = 16  # earlier frames that a node may ask for
+MAX_WINDOW = 32  # earlier frames that a node may ask for
+MAX_HORIZONS = 256  # times for which a frame may be predicted
 
 Option = bool | int | float | str | None
 Bits = Annotated[int, Meta(ge=1, le=16)]
@@ -17,7 +18,8 @@ Index = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Positive = Annotated[int, Meta(ge=1)]
 Rounds = Annotated[int, Meta(ge=1, le=100_000)]
 Rate = Annotated[float, Meta(ge=0, le=1)]
-Span = Annotated[float, Meta(ge=0)]  # in seconds where frames have times, and otherwise in frames
+Ratio = Annotated[float, Meta(ge=0.01, le=100)]
+Span = Annotated[float, Meta(ge=0)]  # in seconds if the job is timed, and otherwise in frames
 Users = Annotated[list[Index], Meta(min_length=1)]
 
 
@@ -54,7 +56,9 @@ class Job(Struct, frozen=True, kw_only=True):
     seed: tuple[Index, Index] = (0, 0)  # of the losses: the run's seed and the frame's number
     track: bool = False
     history: Annotated[list[Past], Meta(max_length=MAX_WINDOW)] = []  # the oldest first
-    ahead: Span = 0.0  # how far to predict
+    timed: bool = False
+    horizons: Annotated[list[Span], Meta(max_length=MAX_HORIZONS)] = []  # how far to predict
+    uplink_ratio: Ratio = 1.0  # the uplink's carrier over the downlink's
     wanted: list[str] = []  # the outputs that travel only on request, such as "spectrum"
 
     def hears(self, number: int) -> Array:

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from vbl_bs.estimators.job import Rounds
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.calibration import Calibration
 
 Tolerance = Annotated[float, Meta(ge=0, le=1)]
 
@@ -48,8 +49,9 @@ class Outcome:
     support: Array | None = None  # (K, N) bool
     memory: list[bytes] | None = None  # (K,) to hand to each user's next frame, when tracking
     window: Array | None = None  # (K,) the frames to keep as history, this one included
-    X_ahead: Array | None = None  # as X, but ``problem.ahead`` later
-    ahead_var: Array | None = None  # (K,) as error_var, for that
+    X_ahead: Array | None = None  # (K, A, S, M, N) at the A horizons; as X will do for one
+    ahead_var: Array | None = None  # (K, A) or (K,): as error_var, for that
+    calibration: list[Calibration] | None = None  # (B,) the ports, as each cluster sees them
     spectrum: Array | None = None  # (K, delay, column, row) power at any scale, as in docs/api.md
     remarks: dict[str, tuple[str, Array]] | None = None  # an event's kind: its text, and (K,) bool
 
@@ -67,6 +69,7 @@ class Node(ABC):
     Options: ClassVar[type[Options]] = Options
     centralized: ClassVar[bool] = False  # if so, one node is given every cluster
     tracks: ClassVar[bool] = False  # whether it uses and returns memory
+    handles_gaps: ClassVar[bool] = False  # whether it heeds ``received``. Then Y is conj(R)
     uses: ClassVar[tuple[str, ...]] = ()  # the priors that it wants: "covariances", "uplink"
     batch: ClassVar[int] = 1  # frames that may share one node, where rounds are cheap
 

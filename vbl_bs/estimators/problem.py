@@ -11,6 +11,7 @@ from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal import quantizer
 from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.calibration import Calibration
 
 NOISE_FLOOR = 1e-10  # of the received power: it keeps noiseless problems well posed
 
@@ -20,8 +21,9 @@ class Problem:
     """Y = Phi X + noise for the K users of a node's B clusters, in the order of the clusters.
 
     Each user is scaled to unit received power, so physical units and path loss do not matter.
-    A user that received nothing has Y = 0 and noise 1. Subbands without pilots count neither
-    in that power nor in the pilots', and their Y is 0 but for rounding.
+    Subbands without pilots count neither in that power nor in the pilots', and their Y is 0 but
+    for rounding. Where a sample was not ``received``, Y is 0 and its cell means nothing. A user
+    who received nothing has scale 0 and noise 1, unless it coasts on its last scale.
     """
 
     job: Job
@@ -34,16 +36,33 @@ class Problem:
     clusters: Array  # (B,) each one's number within its frame
     sizes: Array  # (B,) users in each
     memory: list[bytes]  # (K,) what each user's last frame left; empty for a newcomer
-    elapsed: Array  # (K,) the time since that frame, in the unit of ``ahead``
+    elapsed: Array  # (K,) the time since that frame, in the unit of ``horizons``
+    received: Array | None = None  # (K, S, M, T) bool; None if all were
+    calibration: Calibration | None = None  # the start: as given, or the last frame's
     covariances: Array | None = None  # (1 or K, N, N): E[x x^H] of a row of X, times unit^2
     uplink: Array | None = None  # (K, S', M', N): another carrier's X, at unit power
     history: list[Problem] = field(default_factory=list)  # earlier frames, the oldest first
     age: float = 0.0  # of an earlier frame
 
     @property
+    def timed(self) -> bool:
+        """Whether times are in seconds, or else in frames, as they are in a stream's first."""
+        return self.job.timed
+
+    @property
+    def horizons(self) -> Array:
+        """(A,) how far ahead to predict. It is empty if no prediction is wanted."""
+        return np.array(self.job.horizons, float)
+
+    @property
     def ahead(self) -> float:
-        """How far to predict: in seconds where frames have times, and otherwise in frames."""
-        return self.job.ahead
+        """The first horizon, or 0."""
+        return next(iter(self.job.horizons), 0.0)
+
+    @property
+    def uplink_ratio(self) -> float:
+        """The carrier of ``uplink`` over that of Y."""
+        return self.job.uplink_ratio
 
     @property
     def unit(self) -> Array:
@@ -51,10 +70,12 @@ class Problem:
         unit: Array = self.scale / self.sensing.gain
         return unit
 
-    @property
+    @cached_property
     def live(self) -> Array:
         """(K,) whether each user received anything at all."""
-        return self.scale > 0
+        if self.received is None:
+            return self.scale > 0
+        return np.asarray(self.received.any(axis=(1, 2, 3)))
 
     @property
     def total_noise(self) -> Array:

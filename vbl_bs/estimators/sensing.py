@@ -44,6 +44,10 @@ class Sensing:
         self.overcomplete = dictionary is not None and self.rows > len(dictionary)
         self._derived: dict[tuple[Any, ...], Any] = {}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """What was derived stays behind: it may hold LAPACK's handles, which no pickle can."""
+        return Sensing, (self.Phi, self.grid, self.dictionary, self.gain)
+
     def derived(self, make: Callable[..., T], *arguments: Any) -> T:
         """``make(self, *arguments)``, kept for as long as these pilots are in use."""
         key = (make, *arguments)

@@ -10,13 +10,13 @@ from vbl_bs.errors import InputError
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import ON_REQUEST, Inbox, Outcome
-from vbl_bs.estimators.payloads import unpack
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import observations, per_user
 from vbl_bs.rounds.inputs import Inputs
 from vbl_bs.rounds.ledger import Ledger, Round, Tally
 from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.validation import validated
 
 
@@ -88,17 +88,39 @@ class Host:
         self._expect(fits, f"result() must give an Outcome whose X has shape {shape}")
         unwanted = ON_REQUEST.difference(self.job.wanted)
         fields = {k: v for k, v in vars(outcome).items() if v is not None and k not in unwanted}
-        remarks = fields.pop("remarks", {})
+        remarks, calibrations = fields.pop("remarks", {}), fields.pop("calibration", None)
+        if calibrations is not None:
+            self._check_calibrations(calibrations)
         for name, values in fields.items():
             count = len(values) if isinstance(values, list) else np.shape(values)[:1]
             self._expect(count in (shape[0], shape[:1]), f"{name} needs an entry for each user")
+        for name, each in ("X_ahead", shape[1:]), ("ahead_var", ()):
+            if name in fields:
+                fields[name] = self._by_horizon(name, np.asarray(fields[name]), each)
         fields["remarks"] = {kind: {text: marked} for kind, (text, marked) in remarks.items()}
         for b in (f * len(self.clusters) + c for f in frames for c in range(len(self.clusters))):
             self.outcomes[b] = per_user.take(fields, range(shape[0])[problem.members[b]])
+            if calibrations is not None:
+                self.outcomes[b]["calibration"] = calibrations[b]
             if names := self._traces and self._traces[0]:
                 trace = {name: np.stack([t[name][b] for t in self._traces]) for name in names}
                 self.outcomes[b]["trace"] = trace
             self.node.active[b] = False
+
+    def _by_horizon(self, name: str, values: Array, each: tuple[int, ...]) -> Array:
+        """(K, A, *each). With one horizon, a node may leave out that axis."""
+        values = values[:, None] if values.shape[1:] == each else values
+        shape = len(values), len(self.job.horizons), *each
+        self._expect(values.shape == shape, f"{name} must have shape {shape}, for the horizons")
+        return values
+
+    def _check_calibrations(self, calibrations: object) -> None:
+        sensing = self.node.problem.sensing
+        ports = sensing.rows if sensing.dictionary is None else len(sensing.dictionary)
+        listed = calibrations if isinstance(calibrations, Sequence) else ()
+        found = [isinstance(each, Calibration) and len(each.phase) for each in listed]
+        rule = f"calibration must list a Calibration of {ports} ports for each cluster"
+        self._expect(found == [ports] * len(self._slots), rule)
 
     def _expect(self, holds: bool, rule: str) -> None:
         """A plug-in's slip would otherwise show far from its cause, or as a wrong estimate."""
@@ -128,11 +150,14 @@ def _problem(
 ) -> Problem:
     members = [job.clusters[cluster] for cluster in clusters] * job.frames
     users, sizes = np.concatenate(members), np.array(list(map(len, members)))
+    numbers = np.array(clusters * job.frames)
 
     def frame(job: Job, sensing: Sensing, payloads: list[bytes], **priors: Any) -> Problem:
-        samples, numbers = observations.decode(job, payloads), np.array(clusters * job.frames)
+        samples = observations.decode(job, payloads, priors.pop("last_scale", None))
         priors = {"memory": [b""] * len(users), "elapsed": np.zeros(len(users)), **priors}
-        return Problem(job, sensing.of_users(users), *samples, numbers, sizes, **priors)
+        return Problem(
+            job, sensing.of_users(users), clusters=numbers, sizes=sizes, **samples, **priors
+        )
 
     history = []
     for past, sensing, earlier in zip(job.history, inputs.pilots[1:], inputs.history, strict=True):
@@ -141,6 +166,6 @@ def _problem(
         history.append(frame(replace(job, **form, history=[]), sensing, earlier, age=age))
     places = [range(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
     priors = per_user.gather(list(map(per_user.decode, inputs.priors)), places)
-    if inputs.covariance:
-        (priors["covariances"],) = unpack(inputs.covariance[0])
+    for part in inputs.shared:
+        priors |= per_user.decode(part)
     return frame(job, inputs.pilots[0], payloads, history=history, **priors)

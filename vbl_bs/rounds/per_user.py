@@ -11,8 +11,11 @@ import msgpack
 import numpy as np
 
 from vbl_bs.estimators.payloads import pack, unpack
+from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.calibration import Calibration
 
 Values = dict[str, Any]
+_ARRAY, _CALIBRATION = range(2)  # msgpack extension types
 
 
 def take(values: Any, users: Sequence[int]) -> Any:
@@ -43,9 +46,21 @@ def gather(parts: Sequence[Any], places: Sequence[Sequence[int]]) -> Any:
 
 
 def encode(values: Values) -> bytes:
-    return bytes(msgpack.packb(values, default=lambda array: msgpack.ExtType(0, pack(array))))
+    """Values of any kind, also those that all users share, such as a ``Calibration``."""
+    return bytes(msgpack.packb(values, default=_to_extension))
 
 
 def decode(payload: bytes) -> Values:
-    values: Values = msgpack.unpackb(payload, ext_hook=lambda _, data: unpack(data)[0])
+    values: Values = msgpack.unpackb(payload, ext_hook=_from_extension)
     return values
+
+
+def _to_extension(value: Array | Calibration) -> msgpack.ExtType:
+    if isinstance(value, Calibration):
+        return msgpack.ExtType(_CALIBRATION, pack(value.table.astype(np.float32)))
+    return msgpack.ExtType(_ARRAY, pack(value))
+
+
+def _from_extension(kind: int, payload: bytes) -> Array | Calibration:
+    (array,) = unpack(payload)
+    return Calibration.from_table(array) if kind == _CALIBRATION else array

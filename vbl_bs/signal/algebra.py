@@ -26,9 +26,16 @@ def filled(x: Array) -> Array:
     return np.asarray(x.reshape(*x.shape[:2], -1).any(axis=2))
 
 
-def sounded_power(x: Array) -> Array:
-    """Mean |x|^2 over the subbands that are not all zeros: (K, S, ...) -> (K,)."""
-    power: Array = user_power(x) * (x.shape[1] / np.maximum(filled(x).sum(axis=1), 1))
+def sounded_power(x: Array, received: Array | None = None) -> Array:
+    """Mean |x|^2 over the subbands that are not all zeros: (K, S, ...) -> (K,).
+
+    Entries that were not ``received``, a mask like x, must be 0 and do not count.
+    """
+    shares = filled(x)
+    if received is not None:
+        shares = shares * received.reshape(*shares.shape, -1).mean(axis=2)
+    subbands = shares.sum(axis=1)
+    power: Array = user_power(x) * (x.shape[1] / np.where(subbands > 0, subbands, 1))
     return power
 
 

@@ -74,13 +74,13 @@ class Basis:
         """Phi = Q^H A_T: (..., N, T) -> (..., T, G)."""
         return self.analyse(hermitian(Q))
 
-    def to_channel(self, X: Array) -> Array:
-        """Eq. 3, H = A_R X^H A_T^H: (..., M, G) -> (..., M, N)."""
-        return _rotate(self.synthesise(X))
+    def to_channel(self, X: Array, rx_dft: bool = True) -> Array:
+        """Eq. 3, H = A_R X^H A_T^H: (..., M, G) -> (..., M, N). Without ``rx_dft``, A_R = I."""
+        return to_angles(self.synthesise(X), rx_dft)
 
-    def from_channel(self, H: Array) -> Array:
+    def from_channel(self, H: Array, rx_dft: bool = True) -> Array:
         """The inverse of ``to_channel``: the least X that gives H. (..., M, N) -> (..., M, G)."""
-        return self._resolve(_rotate(H))
+        return self._resolve(to_angles(H, rx_dft))
 
     def pilots(self, Phi: Array) -> Array:
         """The inverse of ``sensing_matrix``, for a basis that is no dictionary."""
@@ -104,14 +104,12 @@ class Basis:
         return np.fft.fftn(panel, axes=axes, norm="ortho").reshape(rows.shape)
 
 
-def to_angles(R: Array) -> Array:
-    """Eq. 4, Y = R^H A_R: (..., M, T) -> (..., M, T)."""
-    return _rotate(R)
+def to_angles(R: Array, rx_dft: bool = True) -> Array:
+    """Eq. 4, Y = A_R conj(R), which is its own inverse: (..., M, T) -> (..., M, T).
 
-
-def _rotate(x: Array) -> Array:
-    """A_R conj(x), which is its own inverse. A real problem has no phases to turn."""
-    return dft(x.shape[-2]) @ x.conj() if x.dtype.kind == "c" else x
+    A_R is the identity without ``rx_dft``, and in a real problem, which has no phases to turn.
+    """
+    return dft(R.shape[-2]) @ R.conj() if rx_dft and R.dtype.kind == "c" else R.conj()
 
 
 def _unit_columns(dictionary: Array, antennas: int) -> Array:

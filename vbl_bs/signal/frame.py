@@ -10,7 +10,7 @@ from vbl_bs.signal.algebra import Array
 class Frame:
     """R[k] = H[k] Q + noise. H, support and variances are the truth, for scoring alone."""
 
-    R: Array  # (K, M, T) or (K, S, M, T)
+    R: Array  # (K, M, T) or (K, S, M, T). NaN or a mask marks what was not received
     Q: Array  # (N, T), (S, N, T) or (K or 1, S or 1, N, T)
     noise_var: Array | float | None = None  # of one complex sample: a scalar or (K,)
     groups: Array | None = None  # (K,) cluster labels

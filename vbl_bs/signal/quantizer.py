@@ -1,6 +1,7 @@
 """The q-bit quantizer (eq. 27), its packed codes, and the mean within a cell (eqs. 14-16).
 
 It is uniform and mid-rise, with unbounded outer cells. Everything here works on real samples.
+Where a mask ``received`` is given, the other samples are 0 and have no say in the cells.
 """
 
 import math
@@ -20,12 +21,12 @@ _MARGIN = 50  # the noise over the rounding, for bits="auto": a loss of 0.09 dB 
 _UNKNOWN_NOISE = 1e-7  # of the received power: less than any receiver has
 
 
-def bits_for(Y: Array, noise_var: Array | None) -> int | None:
+def bits_for(Y: Array, noise_var: Array | None, received: Array | None = None) -> int | None:
     """The fewest bits whose cells span each user's Y (K, ...) and round far below its noise.
 
     None if 16 are too few. A noise above all that was received counts as that much.
     """
-    power = sounded_power(Y)
+    power = sounded_power(Y, received)
     noise = _UNKNOWN_NOISE * power if noise_var is None else np.minimum(noise_var, power)
     step = np.sqrt(noise / _MARGIN * (6 if Y.dtype.kind == "c" else 12))
     span = 2 * abs(as_real(Y)).reshape(len(Y), -1).max(axis=1)
@@ -34,18 +35,20 @@ def bits_for(Y: Array, noise_var: Array | None) -> int | None:
     return math.ceil(math.log2(np.max(span[step > 0] / step[step > 0], initial=1) + 1))
 
 
-def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
+def digitise(
+    Y: Array, bits: int, clips: bool = True, received: Array | None = None
+) -> tuple[Array, Array]:
     """The codes (K, n) of the real samples of Y (K, S, M, T), and steps (K,) over their rms.
 
     Cells that may ``clip`` have the least error. Otherwise they span the largest sample.
     """
-    rms = np.sqrt(sounded_power(Y))
+    rms = np.sqrt(sounded_power(Y, received))
     data = as_real(Y.reshape(len(Y), -1)) / np.where(rms > 0, rms, 1)[:, None]
     deviation = math.sqrt(0.5 if Y.dtype.kind == "c" else 1)  # of a real part
-    if clips and not (reported := filled(Y)).all():  # subbands without pilots are zeros
+    if clips and not (reported := _reported(Y, received)).all():
         steps = np.full((len(Y), 1), GAUSSIAN_STEPS[bits - 1])
         for k in np.flatnonzero(rms):
-            steps[k] = digitise(Y[k, reported[k]][None], bits)[1]
+            steps[k] = digitise(Y[k, reported[k]][None, None], bits)[1]
     elif clips:
         steps = deviation * fit_steps(data / deviation, bits)
     else:
@@ -53,12 +56,18 @@ def digitise(Y: Array, bits: int, clips: bool = True) -> tuple[Array, Array]:
     return quantize(data, steps, bits), steps[:, 0]
 
 
-def rounding_error(Y: Array, bits: int) -> Array:
+def rounding_error(Y: Array, bits: int, received: Array | None = None) -> Array:
     """(K,) the mean square of what ``digitise`` does to a sample of Y, clipping included."""
-    codes, steps = digitise(Y, bits)
-    output = levels(codes, (steps * np.sqrt(sounded_power(Y)))[:, None], bits)
+    codes, steps = digitise(Y, bits, received=received)
+    output = levels(codes, (steps * np.sqrt(sounded_power(Y, received)))[:, None], bits)
     errors = output.view(Y.dtype).reshape(Y.shape) - Y
-    return sounded_power(errors * filled(Y)[:, :, None, None])
+    return sounded_power(errors * _reported(Y, received), received)
+
+
+def _reported(Y: Array, received: Array | None) -> Array:
+    """A mask like Y, without the subbands that had no pilots, which are all zeros."""
+    sounded = np.broadcast_to(filled(Y)[(...,) + (None,) * (Y.ndim - 2)], Y.shape)
+    return sounded if received is None else sounded & received
 
 
 def fit_steps(samples: Array, bits: int) -> Array:

@@ -6,7 +6,6 @@ import numpy as np
 from msgspec.structs import replace
 
 from vbl_bs.estimators.job import MAX_BATCH, Job
-from vbl_bs.estimators.payloads import pack
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import per_user
 from vbl_bs.rounds.inputs import Inputs
@@ -16,7 +15,7 @@ from vbl_bs.station.prepare import Request
 
 def capacity(request: Request, entries: int) -> int:
     """The frames like ``request`` that one job may hold, within ``entries`` of X in all."""
-    if request.job.centralized or request.priors or request.covariance is not None:
+    if request.job.centralized or request.priors:
         return 1
     return min(request.settings.node.batch, MAX_BATCH, entries // request.entries)
 
@@ -30,9 +29,7 @@ def batches(
     try:
         for request in requests:
             limit = most(request)
-            if run and (
-                limit < 2 or request.pilots is not run[0].pilots or request.job != run[0].job
-            ):
+            if run and (limit < 2 or not _alike(request, run[0])):
                 yield run
                 run = []
             run.append(request)
@@ -46,14 +43,18 @@ def batches(
     yield from errors
 
 
+def _alike(one: Request, other: Request) -> bool:
+    return one.pilots is other.pilots and one.job == other.job and one.shared == other.shared
+
+
 def job_of(batch: list[Request]) -> tuple[Job, Array, Array, Inputs[Sensing]]:
     """The job, its Y (F, K, S, M, T) and noise_var (F, K), and the rest of what its nodes get."""
     first, clusters = batch[0], batch[0].job.clusters
     inputs = Inputs(
         [per_user.encode(per_user.take(r.priors, users)) for r in batch for users in clusters],
         [first.pilots.sensing, *(earlier.sensing for earlier in first.history)],
-        [] if first.covariance is None else [pack(first.covariance)],
-        [[pack(e.data[users], e.scales[users]) for users in clusters] for e in first.history],
+        first.shared,
+        [list(map(earlier.reports.payload, clusters)) for earlier in first.history],
     )
-    Y, noise_var = np.stack([r.Y for r in batch]), np.stack([r.noise_var for r in batch])
+    Y, noise_var = np.stack([r.samples for r in batch]), np.stack([r.noise_var for r in batch])
     return replace(first.job, frames=len(batch)), Y, noise_var, inputs

@@ -8,10 +8,11 @@ from msgspec.structs import asdict
 
 from vbl_bs.estimators.job import MAX_WINDOW, Past
 from vbl_bs.estimators.node import Outcome
-from vbl_bs.rounds import observations
 from vbl_bs.rounds.ledger import Tally
+from vbl_bs.rounds.observations import Reports
 from vbl_bs.rounds.per_user import Values, gather
-from vbl_bs.signal.algebra import Array, abs2, sounded_power, user_power
+from vbl_bs.signal.algebra import Array, abs2, user_power
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.station.memory import Earlier, Memory, User
 from vbl_bs.station.prepare import Request
 from vbl_bs.station.remarks import remarks
@@ -42,58 +43,92 @@ def conclude(
 
 
 def _estimate(request: Request, outcomes: list[Values], tally: Tally) -> Estimate:
-    job, sensing, settings = request.job, request.pilots.sensing, request.settings
-    estimated = np.zeros(len(request.Y), bool)
+    job, settings = request.job, request.settings
+    said = []
+    if not all(map(_finite, outcomes)):
+        said.append(Event("frame-failed", f"{job.algorithm} returned NaN or an infinity"))
+        outcomes, tally.converged = [{} for _ in outcomes], False
+    answered = np.zeros(len(request.Y), bool)
     for users, fields in zip(job.clusters, outcomes, strict=True):
-        estimated[users] = bool(fields)
+        answered[users] = bool(fields)
+    estimated = answered & (request.live | (request.scale > 0))
     traces = [fields.pop("trace") for fields in outcomes if "trace" in fields]
-    nothing: Values = {"X": np.zeros((*request.Y.shape[:-1], sensing.rows))}
+    calibrations = [fields.pop("calibration") for fields in outcomes if "calibration" in fields]
+    nothing: Values = {"X": np.zeros((*request.Y.shape[:-1], request.pilots.sensing.rows))}
     fields = gather(outcomes, job.clusters) or nothing
     notes = fields.pop("remarks", {})
     outcome = Outcome(**fields)
 
-    # Undo the scaling and eq. 4.
-    power = sounded_power(request.Y)
-    unit = np.sqrt(power) / sensing.gain
-
-    def channel(X: Array) -> Array:
-        step, units = max(_BLOCK // X[0].size, 1), unit[:, None, None, None]
-        blocks = (X[k : k + step] * units[k : k + step] for k in range(0, len(X), step))
-        return np.concatenate(list(map(request.pilots.basis.to_channel, blocks)))
-
-    def variance(of_X: Array | None) -> Array | None:
-        per_entry = unit**2 * (sensing.rows / request.pilots.Q.shape[-2])
-        return None if of_X is None else np.where(estimated, of_X * per_entry, np.nan)
-
-    learned = None if outcome.noise is None else outcome.noise * power
-    noise_var = request.noise_var if job.noise_known or learned is None else learned
-    said = remarks(request, notes, noise_var, learned, estimated)
+    learned = None if outcome.noise is None else outcome.noise * request.scale**2
+    noise_var = request.noise_var
+    if learned is not None and not job.noise_known:
+        noise_var = np.where(request.live, learned, noise_var)
+    said += remarks(request, notes, noise_var, learned, answered & request.live)
     estimate = Estimate(
-        H_hat=channel(outcome.X),
-        error_var=variance(outcome.error_var),
+        H_hat=_channel(request, outcome.X),
+        error_var=_variance(request, outcome.error_var, estimated),
         noise_var=noise_var,
         groups=request.groups,
         estimated=estimated,
-        support=outcome.support,
+        support=None if outcome.support is None else outcome.support & estimated[:, None],
         algorithm=job.algorithm,
         bits=job.bits,
+        calibration=min(calibrations, key=_phase_doubt, default=None),
         **asdict(tally),
         events=[event.of(request.index) for event in said],
         trace={k: np.stack([t[k] for t in traces], axis=1) for k in (traces[0] if traces else ())},
-        memory=request.memory and _remember(request, request.memory, outcome, estimated),
     )
+    if request.memory:
+        estimate.memory = _remember(request, request.memory, outcome, estimate, answered)
     states = request.priors.get("memory", []) + (outcome.memory or [])
     estimate.memory_bytes += sum(map(len, states))
     estimate.prior_bytes += request.prior_bytes
     if settings.spectrum and estimated.any():
         estimate.spectrum = _spectrum(request, outcome, user_power(estimate.H_hat))
-    if settings.predict and outcome.X_ahead is not None:
-        estimate.H_ahead, estimate.ahead_var = channel(outcome.X_ahead), variance(outcome.ahead_var)
-    elif settings.predict:  # nothing is known of the motion, so the estimate may go wholly stale
-        estimate.H_ahead = estimate.H_hat.copy()
-        if estimate.error_var is not None:
-            estimate.ahead_var = estimate.error_var + user_power(estimate.H_hat)
+    if job.horizons:
+        estimate.H_ahead, estimate.ahead_var = _prediction(request, outcome, estimate)
     return estimate
+
+
+def _finite(fields: Values) -> bool:
+    return all(np.isfinite(fields[name].sum()) for name in ("X", "X_ahead") if name in fields)
+
+
+def _phase_doubt(calibration: Calibration) -> float:
+    return float(calibration.deviation[1].mean())
+
+
+def _channel(request: Request, X: Array) -> Array:
+    """Undo the scaling and eq. 4: (K, S, M, G) -> (K, S, M, N)."""
+    unit = (request.scale / request.pilots.sensing.gain)[:, None, None, None]
+    rx_dft, step = not request.settings.node.handles_gaps, max(_BLOCK // X[0].size, 1)
+    blocks = (X[k : k + step] * unit[k : k + step] for k in range(0, len(X), step))
+    return np.concatenate([request.pilots.basis.to_channel(block, rx_dft) for block in blocks])
+
+
+def _variance(request: Request, of_X: Array | None, estimated: Array) -> Array | None:
+    """(..., K) an entry's error variance in X, as that in H."""
+    if of_X is None:
+        return None
+    sensing = request.pilots.sensing
+    per_entry = (request.scale / sensing.gain) ** 2 * (sensing.rows / request.pilots.Q.shape[-2])
+    return np.where(estimated, of_X * per_entry, np.nan)
+
+
+def _prediction(request: Request, outcome: Outcome, now: Estimate) -> tuple[Array, Array | None]:
+    """H_ahead and ahead_var, with a leading axis if ``predict`` is a sequence."""
+    count = len(request.job.horizons)
+    if outcome.X_ahead is not None:
+        H_ahead = np.stack([_channel(request, X) for X in outcome.X_ahead.swapaxes(0, 1)])
+        of_X = None if outcome.ahead_var is None else outcome.ahead_var.T
+        ahead_var = _variance(request, of_X, now.estimated)
+    else:  # nothing is known of the motion, so the estimate may go wholly stale
+        H_ahead, ahead_var = np.stack([now.H_hat] * count), None
+        if now.error_var is not None:
+            ahead_var = np.stack([now.error_var + user_power(now.H_hat)] * count)
+    if isinstance(request.settings.predict, list):
+        return H_ahead, ahead_var
+    return H_ahead[0], None if ahead_var is None else ahead_var[0]
 
 
 def _spectrum(request: Request, outcome: Outcome, power: Array) -> Array:
@@ -107,18 +142,22 @@ def _spectrum(request: Request, outcome: Outcome, power: Array) -> Array:
     return scaled
 
 
-def _remember(request: Request, memory: Memory, outcome: Outcome, estimated: Array) -> Memory:
-    """A user who was lost keeps what was known before this frame."""
+def _remember(
+    request: Request, memory: Memory, outcome: Outcome, estimate: Estimate, answered: Array
+) -> Memory:
+    """A user who was not estimated keeps what was known before this frame."""
     job, users = request.job, memory.known
-    for k in np.flatnonzero(estimated):
-        users[k] = User(outcome.memory[k] if outcome.memory else b"", memory.time)
+    for k in np.flatnonzero(estimate.estimated):
+        state = outcome.memory[k] if outcome.memory else b""
+        users[k] = User(state, memory.time, request.scale[k], estimate.noise_var[k])
         if request.signatures is not None:
             users[k] = users[k]._replace(label=request.groups[k], signature=request.signatures[k])
     window = 0 if outcome.window is None else min(int(outcome.window.max()), MAX_WINDOW)
-    window = window if estimated.all() else max(window, len(memory.history))
-    if not window:
-        return memory.learn(users, [])
-    form = Past(0.0, job.shape, job.is_real, job.bits, job.clips, job.noise_known)
-    rows = observations.rows(job, request.Y, request.noise_var)
-    frame = Earlier(memory.time, memory.names, form, request.pilots.sensing, *rows)
-    return memory.learn(users, [*memory.history, frame][-window:])
+    window = window if answered.all() else max(window, len(memory.history))
+    history = []
+    if window:
+        form = Past(0.0, job.shape, job.is_real, job.bits, job.clips, job.noise_known)
+        reports = Reports.of(job, request.samples, request.noise_var)
+        frame = Earlier(memory.time, memory.names, form, request.pilots.sensing, reports)
+        history = [*memory.history, frame][-window:]
+    return memory.learn(users, history, estimate.calibration)

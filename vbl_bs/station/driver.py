@@ -5,13 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators.registry import DEFAULT
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.frame import Frame
-from vbl_bs.station import door
+from vbl_bs.station import admission
 from vbl_bs.station.memory import Memory
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.prepare import Request, prepare
@@ -52,7 +53,8 @@ class Driver(ABC):
         """Estimate H from R[k] = H[k] @ Q + noise.
 
         Args:
-            R: (K, M, T), or (F, K, M, T) for F frames, or as ``axes`` says.
+            R: (K, M, T), or (F, K, M, T) for F frames, or as ``axes`` says. NaN or a mask
+                marks a sample that was not received.
             Q: the pilots, (N, T), or as ``pilot_axes`` says.
             noise_var: the variance of one complex sample, a scalar or (K,). None learns it.
             groups: (K,) cluster labels. None forms the clusters.
@@ -65,7 +67,7 @@ class Driver(ABC):
         parsed = Settings.parse(**settings)
         names = ax.observation_axes(ax.as_array("R", R).shape, axes)
         given: tuple[Any, Any, Any, Any] = R, Q, noise_var, groups
-        frames = door.admit(Frame(*given, users=users, time=time), names, pilot_axes, parsed)
+        frames = admission.admit(Frame(*given, users=users, time=time), names, pilot_axes, parsed)
         parsed.check_faults(len(frames))
         done: list[Estimate] = []
         try:
@@ -92,9 +94,9 @@ class Driver(ABC):
 
         def admitted() -> Iterator[Frame]:
             for frame in frames:
-                axes, pilot_axes = door.axes_of(frame)
+                axes, pilot_axes = admission.axes_of(frame)
                 waiting.append(axes)
-                yield from door.admit(frame, axes, pilot_axes, settings)
+                yield from admission.admit(frame, axes, pilot_axes, settings)
 
         for estimate in self._run(admitted(), settings, progress or _quiet):
             yield in_axes(estimate, waiting.popleft())
@@ -126,8 +128,8 @@ class Driver(ABC):
         request = prepare(index, frame, pilots, settings, last)
         if not request.job.noise_known and settings.algorithm != DEFAULT:
             # Only the default algorithm learns the noise as it goes, so it goes first.
-            learner = Settings.parse(bits=settings.bits)
+            learner = Settings.parse(bits=settings.bits, calibration=settings.calibration)
             grouped = Frame(frame.R, frame.Q, groups=request.groups)
             (found,) = self._solve([prepare(index, grouped, pilots, learner)], learner, _quiet)
-            request.noise_var = found.noise_var
+            request.noise_var = np.where(request.live, found.noise_var, request.noise_var)
         return request

@@ -11,10 +11,13 @@ import numpy as np
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.job import Past
 from vbl_bs.estimators.sensing import Sensing
+from vbl_bs.rounds.observations import Reports
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
+from vbl_bs.signal.calibration import Calibration
 
 _ABSENT = 1024  # users who are remembered while away, or four times those present if that is more
+_STAMP_STEPS = 32  # of a short float, at least, from frame to frame: a jitter of about 1%
 
 
 class User(NamedTuple):
@@ -22,6 +25,8 @@ class User(NamedTuple):
 
     state: bytes  # its node's
     time: float  # of the frame that left that state
+    scale: float = 0.0  # the rms of the last report that it received; 0 if there was none
+    noise_var: float = 0.0
     label: int = -1  # its cluster, if that was learned
     signature: Array | None = None  # from which it was learned
 
@@ -33,8 +38,7 @@ class Earlier(NamedTuple):
     names: list[Hashable]
     form: Past
     sensing: Sensing
-    data: Array  # (K, ...), as observations.rows gives them
-    scales: Array
+    reports: Reports
 
     def of(self, names: list[Hashable]) -> Earlier:
         """With a row for each of ``names``. One who was absent received nothing."""
@@ -42,14 +46,15 @@ class Earlier(NamedTuple):
             return self
         place = {name: k for k, name in enumerate(self.names)}
         rows = np.array([place.get(name, -1) for name in names])
-        data, scales = (part[rows] * (rows >= 0)[:, None] for part in (self.data, self.scales))
-        return Earlier(self.time, names, self.form, self.sensing.of_users(rows), data, scales)
+        sensing, reports = self.sensing.of_users(rows), self.reports.rearranged(rows)
+        return Earlier(self.time, names, self.form, sensing, reports)
 
 
 @dataclass(frozen=True)
 class Memory:
     """It is never changed, so a stream may go on from any of its estimates, and more than once."""
 
+    algorithm: str
     basis: Basis
     shape: tuple[int, int, int]  # S, M and the station's antennas
     timed: bool  # whether times are in seconds. Otherwise they count frames
@@ -58,6 +63,7 @@ class Memory:
     names: list[Hashable]  # of the last frame's users
     users: dict[Hashable, User] = field(default_factory=dict)  # the longest absent first
     history: list[Earlier] = field(default_factory=list)  # the oldest first
+    calibration: Calibration | None = None
 
     @property
     def known(self) -> list[User]:
@@ -70,22 +76,50 @@ class Memory:
         """(K,) what the nodes keep of the last frame's users."""
         return [user.state for user in self.known]
 
-    def after(self, last: Memory | None) -> Memory:
-        """This empty memory of a new frame, with whatever of ``last`` still applies."""
-        if not last or (last.basis, last.shape, last.timed) != (self.basis, self.shape, self.timed):
+    def after(self, last: Memory | None, stamp: object = None) -> Memory:
+        """This empty memory of a new frame, with whatever of ``last`` still applies.
+
+        ``stamp`` is the frame's time, in the type in which it was given.
+        """
+        if not last or last._kind != self._kind:
             return self
         time = self.time if self.timed else last.time + 1
-        if time < last.time:
-            raise InputError(
-                f"time goes back from {last.time:g} s to {time:g} s: put the frames in order, "
-                "or start afresh with track=True"
-            )
-        interval = time - last.time
-        return replace(self, time=time, interval=interval, users=last.users, history=last.history)
+        _check_advance(last, time, stamp)
+        return replace(last, time=time, interval=time - last.time, names=self.names)
 
-    def learn(self, users: Sequence[User], history: list[Earlier]) -> Memory:
+    @property
+    def _kind(self) -> tuple[object, ...]:
+        """What must stay the same within a stream."""
+        return self.algorithm, self.basis, self.shape, self.timed
+
+    def learn(
+        self, users: Sequence[User], history: list[Earlier], calibration: Calibration | None
+    ) -> Memory:
         """With the news of the last frame's ``users`` (K,)."""
         present = dict(zip(self.names, users, strict=True))
         absent = [item for item in self.users.items() if item[0] not in present]
         kept = dict(absent[-max(_ABSENT, 4 * len(present)) :]) | present
-        return replace(self, users=kept, history=history)
+        calibration = calibration or self.calibration
+        return replace(self, users=kept, history=history, calibration=calibration)
+
+
+def _check_advance(last: Memory, time: float, stamp: object) -> None:
+    """Refuse a ``time`` that does not tell how long after ``last`` its frame came."""
+    interval = time - last.time
+    if interval < 0:
+        raise InputError(
+            f"time goes back from {last.time:.15g} s to {time:.15g} s: put the frames in order, "
+            "or start afresh with track=True"
+        )
+    if isinstance(stamp, np.float16 | np.float32):
+        step = float(np.spacing(abs(stamp)))
+        if _STAMP_STEPS * step > max(interval, last.interval):
+            raise InputError(
+                f"time is {stamp.dtype}, which near {time:g} s moves in steps of {step:.2g} s, too "
+                "coarse for these frames: keep it in float64 from its source, or leave it out"
+            )
+    if interval == 0:
+        raise InputError(
+            f"time does not advance from {time:.15g} s: give each frame its own time, never "
+            "rounded to float32, or leave it out for evenly spaced frames"
+        )

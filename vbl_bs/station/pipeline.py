@@ -49,11 +49,11 @@ class Pipeline:
 
     def _capacity(self, request: Request) -> int:
         pilots = {request.pilots.sensing, *(earlier.sensing for earlier in request.history)}
-        size = 16 * request.entries * (2 if self._settings.predict else 1) + request.prior_bytes
+        size = 16 * request.entries * (1 + len(request.job.horizons)) + request.prior_bytes
         if size + sum(sensing.Phi.nbytes for sensing in pilots) > m.MAX_MESSAGE // 2:
             raise InputError(
                 f"one frame with its inputs exceeds the station's {m.MAX_MESSAGE >> 21} MiB: "
-                "split the users or subbands, or estimate in process (--pus 0)"
+                "split the users, subbands or horizons, or estimate in process (--pus 0)"
             )
         return 1 if self._alone else capacity(request, BATCH_ENTRIES)
 

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import re
+from itertools import islice
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct
 from msgspec.structs import asdict, replace
 
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.function import FunctionNode
-from vbl_bs.estimators.job import Bits, Index, Option, Positive, Rate
+from vbl_bs.estimators.job import MAX_HORIZONS, Bits, Index, Option, Positive, Rate, Ratio
 from vbl_bs.estimators.node import Node, Options
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.validation import validated
 from vbl_bs.wire.messages import Fault, Policy
 
 # Any algorithm accepts these and most ignore them, so that one call can serve every rival.
 _HINTS = ("sparsity", "common_sparsity")
 _WORDS = ("algorithm", "grouping", "policy")
+
+Horizon = Annotated[float, Meta(ge=0, le=1e6)]  # frames ahead
+
+
+class _Prediction(Struct):
+    predict: Horizon | list[Horizon]
 
 
 class Settings(Struct, frozen=True, kw_only=True):
@@ -36,9 +45,11 @@ class Settings(Struct, frozen=True, kw_only=True):
     link_loss: Rate = 0.0
     seed: Index = 0
     track: Any = False  # True, or the Estimate to go on from
-    predict: Annotated[float, Meta(ge=0, le=1e6)] | None = None  # frames ahead
+    predict: Any = None  # frames ahead: a float, or a list of them
     covariances: Any = None  # for the frames that have none of their own, like the next
     uplink: Any = None
+    uplink_ratio: Ratio = 1.0  # its carrier over the downlink's
+    calibration: Any = None  # a Calibration to start from; ``parse`` also takes an Estimate
     spectrum: bool = False
     trace: bool = False
     policy: Policy = "replay"
@@ -48,6 +59,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     @property
     def node(self) -> type[Node]:
         return registry.lookup(self.algorithm)
+
+    @property
+    def horizons(self) -> list[float]:
+        """The frames ahead to predict: none, one or several."""
+        if isinstance(self.predict, list):
+            return self.predict
+        return [self.predict] if self.predict else []
 
     @property
     def wanted(self) -> list[str]:
@@ -92,6 +110,10 @@ class Settings(Struct, frozen=True, kw_only=True):
         ]
         if isinstance(bits := values.get("bits"), str):
             values["bits"] = _parse_bits(bits)
+        if values.get("predict") is not None:
+            values["predict"] = _parse_horizons(values["predict"])
+        if values.get("calibration") is not None:
+            values["calibration"] = _parse_calibration(values["calibration"])
         if issubclass(node, FunctionNode):  # it works on the antennas, which need no dictionary
             values["dictionary"] = None
         settings = validated(values, cls)
@@ -112,8 +134,9 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The settings as plain values, to store beside a result."""
         record = asdict(self) | asdict(self.options)
         del record["options"]
+        arrays = "dictionary", "covariances", "uplink", "calibration"
         return record | {
-            **{key: record[key] is not None for key in ("dictionary", "covariances", "uplink")},
+            **{key: record[key] is not None for key in arrays},
             "graph": self.graph if isinstance(self.graph, str) else "matrix",
             "track": bool(self.track),
             "faults": [asdict(fault) for fault in self.faults],
@@ -125,6 +148,25 @@ def _parse_bits(text: str) -> int | str | None:
     if word not in ("auto", "none") and not word.isdecimal():
         raise InputError(f"bad setting bits = {text!r}: use auto, 1 to 16, or none")
     return int(word) if word.isdecimal() else None if word == "none" else word  # TOML has no null
+
+
+def _parse_horizons(given: Any) -> float | list[float]:
+    """A number, or a sequence of any kind as a list."""
+    if np.iterable(given) and not isinstance(given, str):
+        given = [np.asarray(each).tolist() for each in islice(given, MAX_HORIZONS + 1)]
+        if not 1 <= len(given) <= MAX_HORIZONS:
+            raise InputError(f"predict must list 1 to {MAX_HORIZONS} horizons, in frames ahead")
+    return validated({"predict": given}, _Prediction).predict
+
+
+def _parse_calibration(given: Any) -> Calibration:
+    calibration = getattr(given, "calibration", given)
+    if not isinstance(calibration, Calibration):
+        raise InputError(
+            f"calibration needs a vbl_bs.Calibration, or an Estimate of {registry.DEFAULT} that "
+            "has one"
+        )
+    return calibration
 
 
 def parse_fault(text: str) -> Fault:

@@ -9,7 +9,7 @@ from vbl_bs.limits import LIMITS
 from vbl_bs.rounds.inputs import Inputs
 from vbl_bs.rounds.ledger import Round, Tally
 
-VERSION = 2
+VERSION = 3
 MAX_MESSAGE = 1 << 30
 MAX_OUTCOMES = MAX_MESSAGE - (1 << 26)  # which leaves room for the rest of a Result
 PULSE = 0.25  # seconds between a PU's signs of life
@@ -123,7 +123,7 @@ class Submit(Message):
 
     ticket: Index
     job: Job
-    samples: bytes  # Y (F, K, S, M, T) and noise_var (F, K), packed
+    samples: bytes  # Y (F, K, S, M, T), NaN where not received, and noise_var (F, K), packed
     inputs: Inputs[bytes]
     parts: list[bytes | None]  # for inputs.lasting; None where the CCU should have one already
     policy: Policy = "replay"

@@ -18,7 +18,7 @@ from vbl_bs.rounds.host import Host
 from vbl_bs.rounds.ledger import Ledger
 from vbl_bs.signal.algebra import abs2, user_power
 from vbl_bs.signal.metrics import nser
-from vbl_bs.station import door
+from vbl_bs.station import admission
 from vbl_bs.station.batching import job_of
 from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings
@@ -39,7 +39,7 @@ def rounds(scenario, algorithm, frame=None, **settings):
     """The node at the start, and again after each round."""
     frame = frame or scenario.frame()
     parsed = Settings.parse(algorithm=algorithm, array=scenario.array, bits=None, **settings)
-    (frame,) = door.admit(frame, *door.axes_of(frame), parsed)
+    (frame,) = admission.admit(frame, *admission.axes_of(frame), parsed)
     job, Y, noise_var, inputs = job_of([InProcess()._request(0, frame, parsed)])
     payloads = observations.encode(job, Y, noise_var)
     host, ledger = Host(job, list(range(len(payloads))), payloads, inputs), Ledger(job, payloads)

@@ -8,12 +8,14 @@ from numpy.typing import ArrayLike
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError
+from vbl_bs.estimators.registry import DEFAULT
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array, as_real, hermitian
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.settings import Settings
 
 Names = str | Sequence[str] | None
+_AHEAD_COPIES = 4  # of a prediction, on its way from the node to the caller
 
 
 def axes_of(frame: Frame) -> tuple[ax.Axes, Names]:
@@ -28,7 +30,7 @@ def axes_of(frame: Frame) -> tuple[ax.Axes, Names]:
 
 
 def admit(given: Frame, axes: ax.Axes, pilot_axes: Names, settings: Settings) -> list[Frame]:
-    """The frames in ``given``, finite and in double precision, with these shapes:
+    """The frames in ``given``, in double precision and finite but for NaN in R's gaps.
 
     R (K, S, M, T), Q (K or 1, S or 1, N, T), covariances (K or 1, N, N), uplink (K, S', M', N),
     and (K,) for noise_var, groups and users.
@@ -38,9 +40,13 @@ def admit(given: Frame, axes: ax.Axes, pilot_axes: Names, settings: Settings) ->
     pilot_axes = ax.pilot_axes(Q.shape, shape, pilot_axes)
     antennas = Q.shape[pilot_axes.index("tx")]
     limits.check_frame(users, subbands, rx, antennas, slots)
-    size = 2 * 16 * count * users * subbands * rx * antennas
-    limits.check_memory(size, "H_hat", "use stream(), which holds a few frames at a time")
-    R = ax.arrange(_signal("R", R), axes, ax.OBSERVATION_AXES)
+    _check_results(count, 16 * users * subbands * rx * antennas, len(settings.horizons))
+    if settings.calibration is not None and len(settings.calibration.phase) != antennas:
+        raise InputError(
+            f"calibration is of {len(settings.calibration.phase)} ports, but Q has {antennas} "
+            "antennas: give this array's"
+        )
+    R = ax.arrange(_samples(R, given.R, settings), axes, ax.OBSERVATION_AXES)
     Q = ax.arrange(_signal("Q", Q), pilot_axes, ax.PILOT_AXES)
 
     def each(name: str, check: Callable[[Any], Any]) -> Any:
@@ -62,6 +68,29 @@ def admit(given: Frame, axes: ax.Axes, pilot_axes: Names, settings: Settings) ->
         Frame(R[f], Q[f % len(Q)], **{name: column[f] for name, column in columns.items()})
         for f in range(count)
     ]
+
+
+def _check_results(frames: int, size: int, horizons: int) -> None:
+    """Refuse results that would not fit in memory. One frame's H_hat has ``size`` bytes."""
+    limits.check_memory(_AHEAD_COPIES * horizons * size, "H_ahead", "predict fewer horizons")
+    names = "H_hat with H_ahead" if horizons else "H_hat"
+    remedy = "use stream(), which holds a few frames at a time"
+    limits.check_memory(2 * frames * (1 + horizons) * size, names, remedy)
+
+
+def _samples(R: Array, given: Any, settings: Settings) -> Array:
+    """R with NaN in its gaps, also in those that the masks of the ``given`` arrays mark."""
+    missing = np.isnan(R) & ~np.isinf(R)
+    if type(given) is not np.ndarray:  # spares most callers the import of numpy.ma
+        missing |= np.ma.getmaskarray(np.ma.asarray(given))
+    if not missing.any():
+        return _signal("R", R)
+    if not settings.node.handles_gaps:
+        raise InputError(
+            f"R{np.argwhere(missing)[0].tolist()} is NaN or masked, which means not received, and "
+            f"{settings.algorithm} cannot handle gaps: use {DEFAULT}, or give every sample"
+        )
+    return np.where(missing, np.nan, _signal("R", np.where(missing, 0, R)))
 
 
 def _signal(name: str, value: ArrayLike) -> Array:
@@ -91,11 +120,13 @@ def _names(value: ArrayLike, frames: int, users: int) -> list[list[Any]]:
     return names
 
 
-def _times(value: ArrayLike, frames: int) -> list[float]:
-    times = ax.numeric("time", ax.as_array("time", value, "iuf")).ravel()
-    if len(times) != frames:
-        raise InputError(f"time has {len(times)} values: give {frames}, the seconds of each frame")
-    return list(map(float, times))
+def _times(value: ArrayLike, frames: int) -> Array:
+    """(F,) in the precision in which they were given, which tracking must know."""
+    times = ax.as_array("time", value, "iuf")
+    ax.numeric("time", times)
+    if times.size != frames:
+        raise InputError(f"time has {times.size} values: give {frames}, the seconds of each frame")
+    return times.ravel()
 
 
 def _covariances(value: ArrayLike, users: int, antennas: int) -> Array:
