@@ -10,6 +10,7 @@ from tests.support.saving import SAVERS
 from vbl_bs import InputError, Scenario, nmse_db
 from vbl_bs.files.config import Config
 from vbl_bs.files.sources import open_source
+from vbl_bs.files.sources.ray_file import read_rays
 from vbl_bs.signal.algebra import abs2, complex_normal
 
 _rng, _SHAPE = np.random.default_rng(0), (3, 4, 5)
@@ -120,3 +121,49 @@ def test_a_time_axis_is_a_sequence_with_a_known_future(tmp_path):
     assert all((H[1, t] == opened.frame(0, i).H).all() for t, i in enumerate(indices))
     assert (opened.ahead(0, indices[3], 2)[:, 0] == H[1, 5]).all()
     assert opened.ahead(0, 5, 1) is opened.ahead(0, 0, 0.5) is None
+
+
+@pytest.mark.parametrize("name", ["plain.npz", "v5.mat"])
+def test_a_scenario_of_rays_gives_the_frames_of_their_file(source, tmp_path, name):
+    keys = {"speed_kmh": 10, "port_phase_deg": 20, "support_frames": 2}
+    rays = RAYS | {"groups": np.array([0, 0, 1, 1])}
+    expected = source(name, rays, **keys).frame(1, 3)
+    for given in rays, read_rays(tmp_path / name):
+        *_, frame = Scenario.from_rays(given, **PANEL, **keys).frames(4, seed=1)
+        for field in "R", "Q", "H", "noise_var", "groups":
+            np.testing.assert_array_equal(getattr(frame, field), getattr(expected, field))
+
+
+@pytest.mark.parametrize(
+    ("rays", "keys", "cause"),
+    [
+        (RAYS | {"delay": RAYS["delay"][0]}, {}, "and delay"),
+        (RAYS | {"zenith": np.degrees(RAYS["zenith"])}, {}, "radians"),
+        ({"gain": RAYS["gain"]}, {}, "no azimuth"),
+        ("sample:uma-rays", {}, "read_rays"),
+        (RAYS, {"subband": 4}, "subbands"),
+        (RAYS, {"downtilt_deg": 4}, "set subarray"),
+    ],
+)
+def test_a_scenario_refuses_what_are_not_rays(rays, keys, cause):
+    with pytest.raises(InputError, match=cause):
+        Scenario.from_rays(rays, **keys).frame()
+
+
+def test_a_port_is_the_phased_sum_of_its_subarrays_elements(source):
+    elements = source(array="upa:4x6x2", row_spacing=0.8).frame(0, 0).H
+    ports = source(row_spacing=0.8, subarray=2, downtilt_deg=12).frame(0, 0).H
+    weights = np.exp(2j * np.pi * 0.8 * np.arange(2) * np.cos(np.radians(102))) / np.sqrt(2)
+    np.testing.assert_allclose(ports, elements.reshape(4, 5, 2, 24, 2) @ weights, atol=1e-12)
+
+
+def test_a_panel_of_twice_the_spacing_is_every_second_element(source):
+    close = source(array="upa:7x5x2").frame(0, 0).H.reshape(4, 5, 2, 2, 7, 5)
+    wide = source(column_spacing=1, row_spacing=1).frame(0, 0).H
+    np.testing.assert_allclose(wide, close[..., ::2, ::2].reshape(wide.shape), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["uma", "umi", "munich"])
+def test_each_sample_has_four_drops_of_users_at_unit_power(name):
+    gain = read_rays(f"sample:{name}-rays")["gain"]
+    assert abs2(gain).sum(axis=2).mean(axis=(2, 3)) == pytest.approx(np.ones((4, 20)), rel=1e-3)

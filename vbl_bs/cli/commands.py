@@ -12,6 +12,7 @@ _COMMANDS = {
     "run": ("run:run", "Simulate frames, or sound your own channels, and estimate them."),
     "estimate": ("estimate:estimate", "Estimate the channels behind a file of observations."),
     "inspect": ("inspect:inspect", "List a file's variables, and find how to read it."),
+    "rays": ("rays:rays", "Write a ray file of a 3GPP channel model."),
     "sweep": ("sweep:sweep", "Run a Monte-Carlo study over a grid of settings."),
     "reproduce": ("reproduce:reproduce", "Draw the figures of the D-VBL paper and FB-DSBL slides."),
     "algorithms": ("algorithms:algorithms", "List the algorithms and their options."),

@@ -1,8 +1,10 @@
 """Channels as sums of plane waves, for any panel, band and time."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from einops import rearrange
 
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Grid
@@ -18,24 +20,58 @@ class Rays(NamedTuple):
     doppler: Array  # (K, J) in Hz at 1 m/s, which is turns of phase for each metre moved
 
 
-def synthesise(rays: Rays, grid: Grid, subbands: int, spacing_hz: float, metres: float) -> Array:
-    """H (K, S, M, N) of a half-wavelength panel, once the users have moved by ``metres``.
+class Panel(NamedTuple):
+    """Where the ports stand."""
 
-    A ray adds gain * exp(j pi (col sin(zenith) sin(azimuth) - row cos(zenith)))
-                    * exp(j 2 pi (doppler metres - delay subband spacing_hz)).
+    grid: Grid
+    column_pitch: float = 0.5  # in wavelengths
+    row_pitch: float = 0.5
+
+
+class Waves(NamedTuple):
+    """One user's J rays, as the two factors of each one's channel."""
+
+    over_band: Array  # (J, S, M, P)
+    over_panel: Array  # (J, ports of a polarisation)
+
+    def channel(self, amplitudes: Array | None = None) -> Array:
+        """H (S, M, N): their sum, with each ray times its entry of ``amplitudes`` (J,)."""
+        _, subbands, rx, _ = self.over_band.shape
+        panel = self.over_panel if amplitudes is None else amplitudes[:, None] * self.over_panel
+        H = rearrange(self.over_band, "ray s m pol -> (s m pol) ray") @ panel
+        return np.asarray(rearrange(H, "(s m pol) port -> s m (pol port)", s=subbands, m=rx))
+
+
+def waves(
+    rays: Rays, panel: Panel, subbands: int, spacing_hz: float, metres: float
+) -> Iterator[Waves]:
+    """Each user's, once it has moved by ``metres``. All at once would be J times the channel.
+
+    With x and z a port's place to the side of and below the first, in wavelengths, a ray adds
+    gain * exp(j 2 pi (x sin(zenith) sin(azimuth) - z cos(zenith)))
+         * exp(j 2 pi (doppler metres - delay subband spacing_hz)).
     """
-    _, columns, rows = grid
-    users, count, rx, polarisations = rays.gain.shape
+    _, columns, rows = panel.grid
     gain = rays.gain * np.exp(2j * np.pi * metres * rays.doppler)[..., None, None]
-    across = np.exp(1j * np.pi * np.sin(rays.zenith) * np.sin(rays.azimuth))
-    down = np.exp(-1j * np.pi * np.cos(rays.zenith))
+    across = np.exp(2j * np.pi * panel.column_pitch * np.sin(rays.zenith) * np.sin(rays.azimuth))
+    down = np.exp(-2j * np.pi * panel.row_pitch * np.cos(rays.zenith))
     along = np.exp(-2j * np.pi * spacing_hz * rays.delay)
-    H = np.empty((users, subbands * rx * polarisations, columns * rows), complex)
-    for k in range(users):  # all at once would hold J times the channel
-        panel = _powers(across[k], columns)[:, :, None] * _powers(down[k], rows)[:, None]
-        bands = _powers(along[k], subbands)[:, :, None, None] * gain[k, :, None]
-        H[k] = bands.reshape(count, -1).T @ panel.reshape(count, -1)
-    return H.reshape(users, subbands, rx, -1)
+    for k in range(len(gain)):
+        over_band = _powers(along[k], subbands)[:, :, None, None] * gain[k, :, None]
+        over_panel = _powers(across[k], columns)[:, :, None] * _powers(down[k], rows)[:, None]
+        yield Waves(over_band, rearrange(over_panel, "ray column row -> ray (column row)"))
+
+
+def through_subarray(rays: Rays, elements: int, spacing: float, downtilt_deg: float) -> Rays:
+    """The rays of a port that shares its power among ``elements``, one above the other.
+
+    They are ``spacing`` wavelengths apart, and phased for a beam below the horizon (the TXRU
+    virtualization of 3GPP TR 36.897).
+    """
+    off_beam = np.cos(rays.zenith) + np.sin(np.radians(downtilt_deg))
+    step = np.exp(-2j * np.pi * spacing * off_beam)
+    factor = np.polyval(np.ones(elements), step) / np.sqrt(elements)
+    return rays._replace(gain=rays.gain * factor[..., None, None])
 
 
 def _powers(step: Array, count: int) -> Array:

@@ -1,8 +1,8 @@
 """A simulated cell, and the frames that it produces."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta
@@ -11,54 +11,21 @@ from msgspec.structs import force_setattr
 from vbl_bs import limits
 from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, complex_normal
-from vbl_bs.signal.arrays import Basis, Grid
+from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.draws import Draw
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.joint_sparse import draw_entries, draw_node_pilots
 from vbl_bs.signal.multipath import draw_rays
 from vbl_bs.signal.radio import Count
-from vbl_bs.signal.rays import Rays, synthesise
-from vbl_bs.signal.sounding import Sounding
+from vbl_bs.signal.ray_scenario import Drops, RayScenario
+from vbl_bs.signal.rays import Rays
+from vbl_bs.signal.sampling import Sampling
 from vbl_bs.signal.sparse_channel import draw_gains, draw_support, share
 
 Paths = Annotated[int, Meta(ge=0, le=100)]
 Rng = np.random.Generator
 Truth = tuple[Array, Array | None, Array | None]  # H, its support and its row variances
-FOR_EVER = 2**32  # frames in a scene that never ends
 LIGHT = 299_792_458.0  # m/s
-
-
-class Sampling(Sounding, frozen=True, kw_only=True):
-    """Where and when a channel is sampled: over the array, the band and the frames."""
-
-    antennas: int = 256  # N
-    subbands: int = 1  # S
-    speed_kmh: Annotated[float, Meta(ge=0, le=1e5)] | None = None  # None: frames are independent
-    frame_ms: Annotated[float, Meta(gt=0, le=1e6)] = 5.0
-    carrier_ghz: Annotated[float, Meta(gt=0, le=1e4)] = 3.5
-    support_frames: Count | None = None  # frames for which the scatterers stay; 0 is for ever
-
-    @property
-    def moving(self) -> bool:
-        return self.speed_kmh is not None
-
-    @property
-    def scene_frames(self) -> int:
-        """The frames of a scene: by default one, or all of them if the users move through it."""
-        if self.support_frames is None:
-            return FOR_EVER if self.moving else 1
-        return self.support_frames or FOR_EVER
-
-    @property
-    def grid(self) -> Grid:
-        if (grid := Basis.parse(self.array, self.antennas).grid) is None:
-            raise InputError("a channel of rays needs an array: use ula or upa:COLSxROWS")
-        return grid
-
-    def sample(self, rays: Rays, step: float) -> Array:
-        """H (K, S, M, N), ``step`` frames into the scene."""
-        metres = (self.speed_kmh or 0) / 3.6 * self.frame_ms / 1e3 * step
-        return synthesise(rays, self.grid, self.subbands, 1e6 * self.subband_mhz, metres)
 
 
 class Scenario(Sampling, frozen=True, kw_only=True):
@@ -100,6 +67,11 @@ class Scenario(Sampling, frozen=True, kw_only=True):
         Basis.parse(self.array, self.antennas)
         self._check_scatterers()
 
+    @staticmethod
+    def from_rays(rays: Mapping[str, Any], **keys: Any) -> RayScenario:
+        """The cell of ``rays``, which holds a ray file's variables, with the ``keys`` for one."""
+        return RayScenario.of(Drops.of(rays), **keys)
+
     def _check_scatterers(self) -> None:
         if self.sparsity is not None and not 1 <= self.sparsity <= self.antennas:
             rows = " + cluster_rows + user_rows" if self.channel == "sparse" else ""
@@ -112,6 +84,10 @@ class Scenario(Sampling, frozen=True, kw_only=True):
             _ = self.grid
         elif self.moving:
             raise InputError('speed_kmh needs rays: set channel = "multipath", or give a ray file')
+        elif (self.column_spacing, self.row_spacing, self.subarray) != (0.5, 0.5, 1):
+            raise InputError(
+                'spacings and subarrays need rays: set channel = "multipath", or give a ray file'
+            )
 
     @property
     def sparsity(self) -> int | None:
@@ -130,6 +106,9 @@ class Scenario(Sampling, frozen=True, kw_only=True):
 
     def frame(self, seed: int = 0, index: int = 0, Q: Array | None = None) -> Frame:
         """Frame ``index`` of the run with this ``seed``. ``Q`` (N, T) replaces the drawn pilots."""
+        if self.channel == "multipath":
+            rays = self._draw_rays(*self._generators(seed, index))
+            return replace(self.observe_rays(rays, seed, index, Q, 1.0), groups=self.groups)
         H, support, variances = self.truth(seed, index)
         power = 1.0
         if self.channel == "joint":
@@ -144,17 +123,22 @@ class Scenario(Sampling, frozen=True, kw_only=True):
 
         It is what an ideal radio would see.
         """
-        scene, step = divmod(index, self.scene_frames)
-        scatterers = Draw.SCATTERERS.rng(seed, scene)
-        gains = Draw.GAINS.rng(seed, scene if self.moving else index)
+        scatterers, gains = self._generators(seed, index)
         if self.channel == "multipath":
-            return self.sample(self._draw_rays(scatterers, gains), step + ahead), None, None
+            step = index % self.scene_frames + ahead
+            return self.sample(self._draw_rays(scatterers, gains), step), None, None
         draw = {"sparse": self._draw_sparse, "iid": self._draw_iid, "joint": self._draw_joint}
         return draw[self.channel](scatterers, gains)
 
     @property
     def _shape(self) -> tuple[int, int, int, int]:
         return self.users, self.subbands, self.user_antennas, self.antennas
+
+    def _generators(self, seed: int, index: int) -> tuple[Rng, Rng]:
+        """Of the scatterers and of the gains."""
+        scene = index // self.scene_frames
+        gains = Draw.GAINS.rng(seed, scene if self.moving else index)
+        return Draw.SCATTERERS.rng(seed, scene), gains
 
     def _draw_sparse(self, scatterers: Rng, gains: Rng) -> Truth:
         rows = self.common_rows, self.cluster_rows, self.user_rows
@@ -166,7 +150,8 @@ class Scenario(Sampling, frozen=True, kw_only=True):
         owners = share(self.groups, self.common_paths, self.cluster_paths, self.user_paths)
         antennas = self.user_antennas, self.grid[0]
         delay, wavelength = 1e-9 * self.delay_ns, LIGHT / (1e9 * self.carrier_ghz)
-        return draw_rays(scatterers, gains, owners, antennas, self.spread_deg, delay, wavelength)
+        rays = draw_rays(scatterers, gains, owners, antennas, self.spread_deg, delay, wavelength)
+        return self.at_ports(rays)
 
     def _draw_iid(self, scatterers: Rng, gains: Rng) -> Truth:
         return complex_normal(gains, self._shape), None, np.ones((self.users, self.antennas))
