@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from hashlib import sha256
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -40,6 +41,7 @@ _BUILT_IN = {
 }
 _registered: dict[str, type[Node]] = {}
 _sources: dict[str, bytes] = {}  # each plug-in file, as it last ran
+_digests: dict[type[Node], bytes] = {}  # of the plug-in file that each node came from
 plugins: list[str] = []  # those loaded here, so that other processes can load the same
 _resolved = cache(resolve_name)
 
@@ -68,6 +70,11 @@ def register(name: str) -> Callable[[N], N]:
 def names() -> list[str]:
     """Every algorithm that this process can run."""
     return list(dict.fromkeys([*_BUILT_IN, *_installed(), *_registered]))
+
+
+def digests() -> dict[str, bytes]:
+    """For each algorithm from a plug-in file, what tells that file from another version of it."""
+    return {name: _digests[node] for name, node in _registered.items() if node in _digests}
 
 
 def lookup(name: str) -> type[Node]:
@@ -123,8 +130,11 @@ def _run_file(path: str, code: bytes) -> None:
     if _sources.get(path) != code:
         module = ModuleType(f"vbl_bs_plugin_{crc32(os.fsencode(path)):x}")
         module.__file__, sys.modules[module.__name__] = path, module
+        earlier = set(_registered.values())
         exec(compile(code, path, "exec"), vars(module))
         _sources[path] = code
+        digest = sha256(b"\n".join(code.splitlines())).digest()  # whatever ends its lines
+        _digests.update(dict.fromkeys(set(_registered.values()) - earlier, digest))
 
 
 @cache
