@@ -8,7 +8,6 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from hashlib import sha256
 from itertools import count
 from typing import Any
 
@@ -21,7 +20,7 @@ from ccu.placement import place
 from ccu.run import EXCEPTION_STRIKES, Run, Seat
 from vbl_bs.limits import LIMITS
 from vbl_bs.wire import messages as m
-from vbl_bs.wire.cache import Cache
+from vbl_bs.wire.cache import Cache, digest_of
 
 log = logging.getLogger("vbl_bs.ccu")
 
@@ -167,7 +166,7 @@ class Broker:
             return self.drop("stale")
         digests = submit.inputs.lasting
         if len(digests) != len(submit.parts) or any(
-            part is not None and sha256(part).digest() != digest
+            part is not None and digest_of(part) != digest
             for digest, part in zip(digests, submit.parts, strict=True)
         ):
             return answer("refused", "the job's parts do not fit their digests")

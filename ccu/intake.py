@@ -28,6 +28,7 @@ def observations_of(submit: Submit, parts: dict[bytes, bytes]) -> list[bytes]:
         "priors": len(inputs.priors) == job.frames * clusters,
         "history": len(inputs.pilots) == 1 + len(job.history)
         and list(map(len, inputs.history)) == [clusters] * len(job.history),
+        "states": list(map(len, inputs.states)) == [len(c) for c in job.clusters if job.track],
         "graph": job.graph is None
         or (len(job.graph) == clusters and all(j < clusters for row in job.graph for j in row)),
     }

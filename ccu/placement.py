@@ -23,16 +23,21 @@ def place(run: Run, loads: dict[Member, int]) -> Places:
 
 
 def _deal(units: list[list[int]], run: Run, loads: dict[Member, int]) -> Places:
-    """Largest first, each to the member with the fewest of the run's users, then of all users.
+    """Largest first, each to the member with the fewest of the run's users.
 
-    A member on which the run has raised an exception comes last.
+    Among equals it is the one that holds the users' states, and then the least loaded. A member on
+    which the run has raised an exception comes last.
     """
     held = dict.fromkeys(loads, 0)
     for seat in run.seats:
         held[seat.member] += seat.users
     places = []
     for unit in sorted(units, key=run.users, reverse=True):
-        member = min(held, key=lambda m: (m in run.failed_on, held[m], loads[m], m.number))
+        ranks = {
+            m: (m in run.failed_on, held[m], -run.states_on(m, unit), loads[m], m.number)
+            for m in held
+        }
+        member = min(ranks, key=ranks.__getitem__)
         held[member] += run.users(unit)
         places.append((member, unit))
     return places

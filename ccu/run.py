@@ -7,7 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ccu.members import Member
+from vbl_bs.rounds.inputs import WireInputs
 from vbl_bs.rounds.ledger import Ledger, Round
+from vbl_bs.wire.cache import DIGEST_BYTES, Shelf
 from vbl_bs.wire.messages import Assign, Event, Finish, Report, Result, Status, Submit, Usage
 
 # A cluster that has cost this many PUs is taken for the cause. An exception counts three times,
@@ -26,6 +28,7 @@ class Seat:
     clusters: list[int]
     slots: list[int]  # of those clusters, in every frame
     usage: Usage
+    shelf: Shelf  # the lasting parts that the member keeps for this run
     begun: bool = False  # whether the member has said anything about it
     report: Report | None = None  # of the open round
 
@@ -66,9 +69,15 @@ class Run:
         self._outcomes = [b""] * len(observations)
         self._usage: list[Usage] = []
         self._on_event = on_event
+        self._shelf: int | None = None  # a tracked run's first seat
 
     def users(self, clusters: list[int]) -> int:
         return self.job.frames * sum(len(self.job.clusters[cluster]) for cluster in clusters)
+
+    def states_on(self, member: Member, clusters: list[int]) -> int:
+        """How many of the clusters' tracked states a member holds already."""
+        states = self._inputs.states
+        return sum(state in member.cache for c in clusters if states for state in states[c])
 
     def note(self, kind: str, detail: str, member: Member) -> None:
         number = len(self.log) + bool(self.ledger.running)
@@ -78,7 +87,12 @@ class Run:
     def seat(self, seat_id: int, member: Member, clusters: list[int]) -> Assign:
         """Give orphans to a member, with everything that it needs to catch up."""
         slots, usage = self.job.slots(clusters), Usage(member.number, member.pid, clusters)
-        seat = Seat(seat_id, self, member, clusters, slots, usage)
+        if self.job.track and self._shelf is None:
+            self._shelf = seat_id
+        inputs = self._inputs.of(self.job, clusters)
+        parts = member.cache.send(inputs.lasting, self._parts, self._shelf)
+        self._count(inputs, parts)
+        seat = Seat(seat_id, self, member, clusters, slots, usage, member.cache.latest)
         self.seats.append(seat)
         if clusters not in self.teams:
             self.teams.append(clusters)
@@ -90,24 +104,27 @@ class Run:
             self.note("replay", f"PU {member.number} {detail}", member)
         observations = [self._observations[slot] for slot in slots]
         seat.usage.bytes_received += sum(map(len, observations))
-        inputs = self._inputs.of(self.job, clusters)
-        parts = member.cache.send(inputs.lasting, self._parts)
-        self._count(dict(zip(inputs.lasting, parts, strict=True)))
         faults = [fault for fault in self._faults if fault.pu == member.number]
         self._faults = [fault for fault in self._faults if fault.pu != member.number]
         log = [self.deliver(closed, [seat])[0] for closed in self.log]
-        return Assign(seat_id, self.job, clusters, observations, inputs, parts, log, faults)
+        return Assign(
+            seat_id, self.job, clusters, observations, inputs, parts, log, faults, self._shelf
+        )
 
-    def _count(self, sent: dict[bytes, bytes | None]) -> None:
+    def _count(self, inputs: WireInputs, parts: list[bytes | None]) -> None:
         """The lasting parts that travel count as the first frame's."""
-        tally = self.ledger.tallies[0]
-        for digest, part in sent.items():
-            if digest in self._inputs.pilots:
-                tally.pilot_bytes += len(part or b"")
-            elif digest in self._inputs.shared:
-                tally.prior_bytes += len(part or b"")
-            else:
+        tally, tracked = self.ledger.tallies[0], set(inputs.past)
+        if self.job.track and "calibration" in inputs.shared:
+            tracked.add(inputs.shared["calibration"])
+        # Even what the member holds must be named, and a long window makes that count.
+        tally.memory_bytes += DIGEST_BYTES * (len(inputs.past) + len(inputs.history))
+        for digest, part in zip(inputs.lasting, parts, strict=True):
+            if digest in tracked:
                 tally.memory_bytes += len(part or b"")
+            elif digest in inputs.pilots:
+                tally.pilot_bytes += len(part or b"")
+            else:
+                tally.prior_bytes += len(part or b"")
 
     def vacate(self, seat: Seat) -> None:
         """Take a seat back. Its clusters are orphans again."""
@@ -134,6 +151,8 @@ class Run:
                 return False
             for slot, outcome in zip(seat.slots, message.outcomes, strict=True):
                 self._outcomes[slot] = outcome
+            seat.shelf.update(dict.fromkeys(message.kept))
+            self.ledger.tallies[0].memory_bytes += sum(map(len, message.kept))
             self.seats.remove(seat)
             return True
         shape = message.number, len(message.messages), len(message.settled)

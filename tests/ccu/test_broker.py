@@ -1,7 +1,6 @@
 """The CCU's state machine, with real workers over a network that the tests control."""
 
 import zlib
-from hashlib import sha256
 from itertools import count
 
 import numpy as np
@@ -23,6 +22,7 @@ from vbl_bs.rounds import per_user
 from vbl_bs.rounds.host import solve
 from vbl_bs.rounds.inputs import Inputs
 from vbl_bs.wire import messages as m
+from vbl_bs.wire.cache import digest_of
 from vbl_bs.wire.codec import decode, encode
 
 SENSING = Sensing(np.ones((1, 1, 2, 1)))
@@ -56,13 +56,13 @@ def submission(ticket, frames=1, policy="replay", **changes):
     job = Job(**fields, shape=(1, 1, 2), is_real=True, bits=7, **changes)
     Y, noise = np.random.default_rng(ticket).normal(size=(frames, 6, 1, 1, 2)), np.ones((frames, 6))
     inputs = Inputs([per_user.encode({})] * 4 * frames, [SENSING])
-    named = inputs.swapped(lambda sensing: sensing.digest)
+    named = inputs.swapped(lambda sensing: digest_of(sensing.payload))
     submit = m.Submit(ticket, job, pack(Y, noise), named, [SENSING.payload], policy)
     return submit, solve(job, Y, noise, inputs)
 
 
 def with_pilots(payload):
-    inputs = replace(submission(0)[0].inputs, pilots=[sha256(payload).digest()])
+    inputs = replace(submission(0)[0].inputs, pilots=[digest_of(payload)])
     return {"inputs": inputs, "parts": [payload]}
 
 
@@ -264,7 +264,7 @@ def test_the_queue_is_bounded():
         with_pilots(pack(np.ones((1, 1, 2, 1)), np.array(3), np.ones(1))),
         {"parts": [Sensing(np.zeros((1, 1, 2, 1))).payload]},
         {"parts": []},
-        {"inputs": Inputs([], [SENSING.digest])},
+        {"inputs": Inputs([], [digest_of(SENSING.payload)])},
         {"inputs": Inputs([b""] * 4, []), "parts": []},
         {"job": replace(submission(0)[0].job, graph=[[9], [], [], []])},
         {"job": replace(submission(0)[0].job, clusters=[[0, 0], [1], [2], [3, 5]])},

@@ -1,12 +1,14 @@
 """A plug-in that is a plain function."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import vbl_bs
-from tests.support.common import inputs, small_frames
+from tests.support.common import inputs, kinds, small_frames
+from vbl_bs.signal.algebra import complex_normal, hermitian, user_power
 
 RIDGE = '''
 import numpy as np
@@ -65,3 +67,37 @@ def test_a_wrong_signature_or_shape_is_named():
     vbl_bs.register("echo")(lambda R, Q, noise_var: R)
     with pytest.raises(vbl_bs.InputError, match=r"return H_hat, of shape \(8, 2, 64\)"):
         vbl_bs.estimate(*inputs(small_frames()[0]), algorithm="echo")
+
+
+@pytest.mark.parametrize("matrices", [(), (8,)], ids=["shared", "own"])
+def test_it_gets_the_priors_that_it_has_a_parameter_for(matrices):
+    (frame,), rng, seen = small_frames(array="upa:8x4x2"), np.random.default_rng(0), {}
+    root = complex_normal(rng, (*matrices, 64, 3))
+    given = {"covariances": root @ hermitian(root), "uplink": frame.H, "array": "upa:8x4x2"}
+
+    @vbl_bs.register("informed")
+    def informed(R, Q, noise_var, covariances, weight=1.0, uplink=None):
+        seen.update(covariances=covariances, uplink=uplink)
+        return frame.H
+
+    vbl_bs.estimate(frame.R, frame.Q, frame.noise_var, [2, 0] * 4, algorithm="informed", **given)
+    np.testing.assert_allclose(seen["covariances"], given["covariances"], atol=1e-12)
+    np.testing.assert_allclose((seen["uplink"].T * user_power(frame.H) ** 0.5).T, frame.H)
+    with pytest.raises(vbl_bs.InputError, match="informed needs covariances"):
+        vbl_bs.estimate(*inputs(frame), algorithm="informed")
+
+
+@pytest.mark.parametrize("pus", [0, 1])
+def test_a_result_with_nan_is_a_failed_frame_that_names_it(tmp_path, pus):
+    (tmp_path / "ridge.py").write_text(RIDGE.replace("[r @", "[np.where(v > 1, np.nan, r) @"))
+    vbl_bs.load_plugin(tmp_path / "ridge.py")
+    (frame,) = small_frames()
+    noise_var = np.full((2, 8), 0.01)
+    noise_var[1, 3] = 2
+    with vbl_bs.BaseStation(pus) if pus else nullcontext(vbl_bs) as driver:
+        found = driver.estimate([frame.R] * 2, frame.Q, noise_var, frame.groups, algorithm="ridge")
+        with pytest.raises(vbl_bs.StationError, match="ridge returned NaN"):
+            driver.estimate(frame.R, frame.Q, noise_var[1], frame.groups, algorithm="ridge")
+    assert found.estimated.tolist() == [[True] * 8, [False] * 8]
+    assert (found.converged.tolist(), kinds(found)) == ([True, False], ["frame-failed"])
+    assert not found.H_hat[1].any()

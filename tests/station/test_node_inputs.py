@@ -41,15 +41,6 @@ def test_history_holds_the_earlier_frames_of_the_present_users(driver, own_pilot
     np.testing.assert_allclose(last.ahead_var, 2 * last.error_var)
 
 
-def test_an_earlier_frames_samples_and_pilots_travel_once(driver):
-    frames = [sounded(seed) for seed in range(20, 28)]
-    *_, last = driver.stream(frames, track=True, algorithm="probe", window=5)
-    states = 2 * sum(map(len, last.memory.states))
-    travels = isinstance(driver, vbl_bs.BaseStation)
-    assert last.memory_bytes - states == pytest.approx(travels * last.observation_bytes, abs=70)
-    assert last.pilot_bytes == pytest.approx(travels * 2 * frames[0].Q.nbytes, abs=150)
-
-
 @pytest.mark.parametrize("change", [{"subbands": 3}, {"time": 7.0}, {"array": "upa:4x2"}], ids=str)
 def test_a_frame_of_another_form_starts_afresh(change):
     (first,) = vbl_bs.stream([sounded(0)], track=True, **EXACT)
@@ -97,8 +88,7 @@ def test_a_shared_covariance_travels_once(driver):
     frames = [sounded(seed) for seed in range(2)]
     first, second = driver.stream(frames, covariances=np.stack([7 * np.eye(8)] * 3), **EXACT)
     pus = 2 * isinstance(driver, vbl_bs.BaseStation)
-    sent = pus * (64 * 16 + len("covariances"))
-    assert (first.prior_bytes, second.prior_bytes) == (pytest.approx(sent, abs=40), 0)
+    assert (first.prior_bytes, second.prior_bytes) == (pytest.approx(pus * 64 * 16, abs=40), 0)
 
 
 def test_the_uplink_arrives_in_the_basis_of_x(driver):

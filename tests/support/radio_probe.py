@@ -1,5 +1,7 @@
 """A plug-in that handles gaps, calibrates and predicts, in ways that a test can foresee."""
 
+from hashlib import sha256
+
 import numpy as np
 
 import vbl_bs
@@ -43,10 +45,10 @@ class RadioProbe(Node):
             live = frame.live
             ratio = frame.unit[live] / problem.unit[live]
             X[live] = frame.sensing.adjoint(frame.Y)[live] * ratio[:, None, None, None]
-        counted = [int.from_bytes(state[:4]) for state in problem.memory]
+        heard = zip(problem.memory, problem.to_users(self.total), problem.scale, strict=True)
         states = [
-            int(count + total).to_bytes(4) + bytes(self.options.state_bytes)
-            for count, total in zip(counted, problem.to_users(self.total), strict=True)
+            sha256(b"%s %d %.6g" % news).digest() + bytes(self.options.state_bytes)
+            for news in heard
         ]
         return Outcome(
             X if problem.uplink is None else problem.uplink,

@@ -18,7 +18,7 @@ from vbl_bs.wire.sockets import CHUNK, assemble
 
 JOB = Job(algorithm="dvbl", options={"x": 0.5}, clusters=[[1], [0]], shape=(1, 2, 3), max_rounds=9)
 ROUND = Round(1, [b"a", None], [0])
-INPUTS = Inputs([b"m"], [b"d"], [b"e"])
+INPUTS = Inputs([b"m"], [b"d"], {"covariances": b"e"}, [[b"h"]], [[b"s"]])
 FAULTS = [m.Fault("kill", 1, 2)]
 EXAMPLES = [
     m.Hello(4, 2.0),

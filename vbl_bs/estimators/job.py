@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from vbl_bs.limits import LIMITS
 from vbl_bs.signal.algebra import Array
@@ -23,7 +24,7 @@ Span = Annotated[float, Meta(ge=0)]  # in seconds if the job is timed, and other
 Users = Annotated[list[Index], Meta(min_length=1)]
 
 
-class Past(Struct, frozen=True):
+class Past(Struct, frozen=True, array_like=True):
     """An earlier frame: how long ago it was, and those fields of its job that may differ."""
 
     age: Span
@@ -72,6 +73,18 @@ class Job(Struct, frozen=True, kw_only=True):
             rng = np.random.default_rng([*self.seed, number])
             links &= rng.random(links.shape) >= self.link_loss
         return links
+
+    def earlier(self, past: Past) -> "Job":
+        """The job of a frame of its history."""
+        return replace(
+            self,
+            shape=past.shape,
+            is_real=past.is_real,
+            bits=past.bits,
+            clips=past.clips,
+            noise_known=past.noise_known,
+            history=[],
+        )
 
     def slots(self, clusters: list[int]) -> list[int]:
         """Where ``clusters`` stand in a list over all clusters of all frames."""

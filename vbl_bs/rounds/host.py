@@ -1,10 +1,11 @@
 """The stepping loop: a node, wired to the rounds of its job. Both drivers use it."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from msgspec.structs import asdict, replace
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators import registry
@@ -13,18 +14,20 @@ from vbl_bs.estimators.node import ON_REQUEST, Inbox, Outcome
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import observations, per_user
-from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.inputs import NodeInputs
 from vbl_bs.rounds.ledger import Ledger, Round, Tally
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.calibration import Calibration
 from vbl_bs.validation import validated
+
+_SEATS = 4  # on one PU, whose users' own pilots stay prepared
 
 
 class Host:
     """Runs some ``clusters`` of a job, in each of its frames."""
 
     def __init__(
-        self, job: Job, clusters: list[int], payloads: list[bytes], inputs: Inputs[Sensing]
+        self, job: Job, clusters: list[int], payloads: list[bytes], inputs: NodeInputs
     ) -> None:
         algorithm = registry.lookup(job.algorithm)
         problem = _problem(job, clusters, payloads, inputs)
@@ -132,7 +135,7 @@ def solve(
     job: Job,
     Y: Array,
     noise_var: Array,
-    inputs: Inputs[Sensing],
+    inputs: NodeInputs,
     on_round: Callable[[int], object] = lambda _: None,
 ) -> tuple[list[per_user.Values], list[Tally]]:
     """Run a whole job in this process, on Y (F, K, S, M, T) with noise_var (F, K)."""
@@ -145,27 +148,33 @@ def solve(
     return host.outcomes, ledger.tallies
 
 
-def _problem(
-    job: Job, clusters: list[int], payloads: list[bytes], inputs: Inputs[Sensing]
-) -> Problem:
+def _problem(job: Job, clusters: list[int], payloads: list[bytes], inputs: NodeInputs) -> Problem:
     members = [job.clusters[cluster] for cluster in clusters] * job.frames
     users, sizes = np.concatenate(members), np.array(list(map(len, members)))
-    numbers = np.array(clusters * job.frames)
-
-    def frame(job: Job, sensing: Sensing, payloads: list[bytes], **priors: Any) -> Problem:
-        samples = observations.decode(job, payloads, priors.pop("last_scale", None))
-        priors = {"memory": [b""] * len(users), "elapsed": np.zeros(len(users)), **priors}
-        return Problem(
-            job, sensing.of_users(users), clusters=numbers, sizes=sizes, **samples, **priors
-        )
+    layout: dict[str, Any] = {"clusters": np.array(clusters * job.frames), "sizes": sizes}
+    unknown: dict[str, Any] = {"memory": [b""] * len(users), "elapsed": np.zeros(len(users))}
 
     history = []
-    for past, sensing, earlier in zip(job.history, inputs.pilots[1:], inputs.history, strict=True):
-        form = asdict(past)
-        age = form.pop("age")
-        history.append(frame(replace(job, **form, history=[]), sensing, earlier, age=age))
+    for past, sensing, observed in zip(job.history, inputs.pilots[1:], inputs.history, strict=True):
+        earlier = job.earlier(past)
+        fields = observations.recall(earlier, observed) | layout | unknown
+        history.append(Problem(earlier, _pilots_of(sensing, users), age=past.age, **fields))
+
     places = [range(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
     priors = per_user.gather(list(map(per_user.decode, inputs.priors)), places)
-    for part in inputs.shared:
-        priors |= per_user.decode(part)
-    return frame(job, inputs.pilots[0], payloads, history=history, **priors)
+    priors |= {name: per_user.decode(part) for name, part in inputs.shared.items()}
+    if job.track:
+        priors["memory"] = [state for cluster in inputs.states for state in cluster]
+    samples = observations.decode(job, payloads, priors.pop("last_scale", None))
+    fields = samples | layout | unknown | priors
+    return Problem(job, _pilots_of(inputs.pilots[0], users), history=history, **fields)
+
+
+def _pilots_of(sensing: Sensing, users: Array) -> Sensing:
+    """The same object from frame to frame, so that what a node derives from it lasts."""
+    return sensing if len(sensing.Phi) == 1 else sensing.derived(_subsets)(tuple(users.tolist()))
+
+
+def _subsets(sensing: Sensing) -> Callable[[tuple[int, ...]], Sensing]:
+    bare = copy(sensing)  # or else the pilots would keep themselves alive
+    return lru_cache(_SEATS)(lambda users: bare.of_users(list(users)))

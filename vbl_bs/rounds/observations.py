@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +52,24 @@ class Reports(NamedTuple):
         return pack(data, scales, gaps) if gaps.any() else pack(data, scales)
 
 
+class Observed:
+    """A cluster's payload of an earlier frame. It is decoded once, for all later frames."""
+
+    def __init__(self, payload: bytes) -> None:
+        self.payload = payload
+        self._decoded: dict[tuple[object, ...], dict[str, Any]] = {}
+
+    @cached_property
+    def digest(self) -> bytes:
+        return sha256(self.payload).digest()
+
+    def decoded(self, job: Job) -> dict[str, Any]:
+        form = job.shape, job.is_real, job.bits  # reports of nothing look alike in many forms
+        if form not in self._decoded:
+            self._decoded[form] = decode(job, [self.payload])
+        return self._decoded[form]
+
+
 def encode(job: Job, Y: Array, noise_var: Array) -> list[bytes]:
     """Y (F, K, S, M, T) and noise_var (F, K) -> one payload for each cluster of each frame."""
     reports = Reports.of(job, Y.reshape(-1, *job.shape), noise_var.ravel())
@@ -86,6 +106,21 @@ def decode(job: Job, payloads: Sequence[bytes], last_scale: Array | None = None)
         "step": step,
         "codes": codes,
     }
+
+
+def recall(job: Job, clusters: Sequence[Observed]) -> dict[str, Any]:
+    """As ``decode``, for an earlier frame. The arrays are copies, which a node may change."""
+    parts = [cluster.decoded(job) for cluster in clusters]
+    if any(part["received"] is not None for part in parts):
+        parts = [part if part["received"] is not None else _all_received(part) for part in parts]
+    return {
+        name: None if value is None else np.concatenate([part[name] for part in parts])
+        for name, value in parts[0].items()
+    }
+
+
+def _all_received(samples: dict[str, Any]) -> dict[str, Any]:
+    return samples | {"received": np.ones(samples["Y"].shape, bool)}
 
 
 def _received(job: Job, scales: Array, gaps: Array | None = None) -> Array:

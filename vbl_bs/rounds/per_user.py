@@ -45,14 +45,13 @@ def gather(parts: Sequence[Any], places: Sequence[Sequence[int]]) -> Any:
     return whole.tolist() if listed else whole
 
 
-def encode(values: Values) -> bytes:
+def encode(values: Values | Array | Calibration) -> bytes:
     """Values of any kind, also those that all users share, such as a ``Calibration``."""
     return bytes(msgpack.packb(values, default=_to_extension))
 
 
-def decode(payload: bytes) -> Values:
-    values: Values = msgpack.unpackb(payload, ext_hook=_from_extension)
-    return values
+def decode(payload: bytes) -> Any:
+    return msgpack.unpackb(payload, ext_hook=_from_extension)
 
 
 def _to_extension(value: Array | Calibration) -> msgpack.ExtType:

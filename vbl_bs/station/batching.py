@@ -6,9 +6,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from vbl_bs.estimators.job import MAX_BATCH, Job
-from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import per_user
-from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.inputs import Inputs, NodeInputs
 from vbl_bs.signal.algebra import Array
 from vbl_bs.station.prepare import Request
 
@@ -47,14 +46,18 @@ def _alike(one: Request, other: Request) -> bool:
     return one.pilots is other.pilots and one.job == other.job and one.shared == other.shared
 
 
-def job_of(batch: list[Request]) -> tuple[Job, Array, Array, Inputs[Sensing]]:
+def job_of(batch: list[Request]) -> tuple[Job, Array, Array, NodeInputs]:
     """The job, its Y (F, K, S, M, T) and noise_var (F, K), and the rest of what its nodes get."""
     first, clusters = batch[0], batch[0].job.clusters
-    inputs = Inputs(
-        [per_user.encode(per_user.take(r.priors, users)) for r in batch for users in clusters],
-        [first.pilots.sensing, *(earlier.sensing for earlier in first.history)],
-        first.shared,
-        [list(map(earlier.reports.payload, clusters)) for earlier in first.history],
-    )
+    priors = [per_user.encode(per_user.take(r.priors, users)) for r in batch for users in clusters]
+    pilots, history, states = [first.pilots.sensing], [], []
+    if memory := first.memory:
+        for earlier in memory.history:
+            sensing, observed = earlier.dealt(memory.names, clusters)
+            pilots.append(sensing)
+            history.append(observed)
+        known = memory.states
+        states = [[known[user] for user in users] for users in clusters]
+    inputs = Inputs(priors, pilots, first.shared, history, states)
     Y, noise_var = np.stack([r.samples for r in batch]), np.stack([r.noise_var for r in batch])
     return replace(first.job, frames=len(batch)), Y, noise_var, inputs

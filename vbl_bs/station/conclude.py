@@ -10,7 +10,7 @@ from vbl_bs.estimators.job import MAX_WINDOW, Past
 from vbl_bs.estimators.node import Outcome
 from vbl_bs.rounds.ledger import Tally
 from vbl_bs.rounds.observations import Reports
-from vbl_bs.rounds.per_user import Values, gather
+from vbl_bs.rounds.per_user import Values, encode, gather
 from vbl_bs.signal.algebra import Array, abs2, user_power
 from vbl_bs.signal.calibration import Calibration
 from vbl_bs.station.memory import Earlier, Memory, User
@@ -80,8 +80,8 @@ def _estimate(request: Request, outcomes: list[Values], tally: Tally) -> Estimat
     )
     if request.memory:
         estimate.memory = _remember(request, request.memory, outcome, estimate, answered)
-    states = request.priors.get("memory", []) + (outcome.memory or [])
-    estimate.memory_bytes += sum(map(len, states))
+        returned = [*(outcome.memory or ()), *map(encode, calibrations)]
+        estimate.memory_bytes += sum(map(len, returned))
     estimate.prior_bytes += request.prior_bytes
     if settings.spectrum and estimated.any():
         estimate.spectrum = _spectrum(request, outcome, user_power(estimate.H_hat))

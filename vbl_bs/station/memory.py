@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.job import Past
 from vbl_bs.estimators.sensing import Sensing
-from vbl_bs.rounds.observations import Reports
+from vbl_bs.rounds.observations import Observed, Reports
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.calibration import Calibration
@@ -31,7 +32,11 @@ class User(NamedTuple):
     signature: Array | None = None  # from which it was learned
 
 
-class Earlier(NamedTuple):
+Dealt = tuple[Sensing, list[Observed]]
+
+
+@dataclass(eq=False)
+class Earlier:
     """A frame's quantized samples, from which nodes rebuild their window of the past."""
 
     time: float
@@ -39,15 +44,30 @@ class Earlier(NamedTuple):
     form: Past
     sensing: Sensing
     reports: Reports
+    _last: tuple[object, Dealt] | None = field(default=None, repr=False)
 
-    def of(self, names: list[Hashable]) -> Earlier:
-        """With a row for each of ``names``. One who was absent received nothing."""
-        if names == self.names:
-            return self
-        place = {name: k for k, name in enumerate(self.names)}
-        rows = np.array([place.get(name, -1) for name in names])
-        sensing, reports = self.sensing.of_users(rows), self.reports.rearranged(rows)
-        return Earlier(self.time, names, self.form, sensing, reports)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Earlier, (self.time, self.names, self.form, self.sensing, self.reports)
+
+    def dealt(self, names: list[Hashable], clusters: list[list[int]]) -> Dealt:
+        """Its pilots and each cluster's samples, for the users ``names`` of a later frame.
+
+        They stay the same objects while the clusters do, and so keep what nodes derive from them.
+        """
+        last = self._last
+        if last is None or last[0] != (names, clusters):
+            sensing, reports = self.sensing, self.reports
+            if names != self.names:
+                place = {name: k for k, name in enumerate(self.names)}
+                rows = np.array([place.get(name, -1) for name in names])
+                sensing, reports = sensing.of_users(rows), reports.rearranged(rows)
+            observed = [Observed(reports.payload(users)) for users in clusters]
+            last = self._last = (names, clusters), (sensing, observed)
+        return last[1]
+
+    def retire(self) -> None:
+        """Let go of all that was derived, as a caller may keep every estimate of a long stream."""
+        self.sensing, self._last = copy(self.sensing), None
 
 
 @dataclass(frozen=True)
@@ -99,6 +119,8 @@ class Memory:
         present = dict(zip(self.names, users, strict=True))
         absent = [item for item in self.users.items() if item[0] not in present]
         kept = dict(absent[-max(_ABSENT, 4 * len(present)) :]) | present
+        for earlier in set(self.history) - set(history):
+            earlier.retire()
         calibration = calibration or self.calibration
         return replace(self, users=kept, history=history, calibration=calibration)
 

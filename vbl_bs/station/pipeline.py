@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
 from functools import partial
-from hashlib import sha256
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators.payloads import pack
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import per_user
 from vbl_bs.rounds.ledger import Tally
+from vbl_bs.rounds.observations import Observed
 from vbl_bs.station import failures
 from vbl_bs.station.batching import batches, capacity, job_of
 from vbl_bs.station.client import Client
@@ -19,6 +19,7 @@ from vbl_bs.station.prepare import Request
 from vbl_bs.station.result import Estimate
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire import messages as m
+from vbl_bs.wire.cache import DIGEST_BYTES, digest_of
 
 IN_FLIGHT = 4  # jobs: one more than the CCU runs, so that it never waits for the client
 BATCH_ENTRIES = 1 << 18  # of X in one job. Beyond this, batching saves nothing
@@ -48,7 +49,8 @@ class Pipeline:
             yield from self._collect(*flying.popleft())
 
     def _capacity(self, request: Request) -> int:
-        pilots = {request.pilots.sensing, *(earlier.sensing for earlier in request.history)}
+        history = request.memory.history if request.memory else []
+        pilots = {request.pilots.sensing, *(earlier.sensing for earlier in history)}
         size = 16 * request.entries * (1 + len(request.job.horizons)) + request.prior_bytes
         if size + sum(sensing.Phi.nbytes for sensing in pilots) > m.MAX_MESSAGE // 2:
             raise InputError(
@@ -67,9 +69,9 @@ class Pipeline:
         job, Y, noise_var, inputs = job_of(batch)
         parts: dict[bytes, bytes] = {}
 
-        def digest(part: Sensing | bytes) -> bytes:
-            name = part.digest if isinstance(part, Sensing) else sha256(part).digest()
-            parts[name] = part.payload if isinstance(part, Sensing) else part
+        def digest(part: Sensing | Observed | bytes) -> bytes:
+            name = digest_of(part) if isinstance(part, bytes) else part.digest[:DIGEST_BYTES]
+            parts[name] = part if isinstance(part, bytes) else part.payload
             return name
 
         named = inputs.swapped(digest)
@@ -91,7 +93,7 @@ class Pipeline:
                 result = failures.after(result, wait(self._submit(batch, spent)))
         if result.status == "done":
             result.events += list(failures.missed(self._faults(first), result))
-            outcomes = (per_user.decode(each) if each else {} for each in result.outcomes)
+            outcomes = map(_outcome, result.outcomes)
             yield from conclude(batch, outcomes, result.tallies, result.events, result.usage)
         elif result.status == "refused":
             raise InputError(result.detail)
@@ -107,3 +109,9 @@ class Pipeline:
             failure = m.Event("frame-failed", result.detail or "the frame keeps losing its PUs")
             nothing: list[per_user.Values] = [{} for _ in first.job.clusters]
             yield from conclude(batch, nothing, [Tally()], [*result.events, failure], result.usage)
+
+
+def _outcome(payload: bytes) -> per_user.Values:
+    """A cluster that was lost has no fields."""
+    fields: per_user.Values = per_user.decode(payload) if payload else {}
+    return fields

@@ -16,7 +16,7 @@ from vbl_bs.signal.arrays import to_angles
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.quantizer import bits_for
 from vbl_bs.station.gaps import find_received
-from vbl_bs.station.memory import Earlier, Memory
+from vbl_bs.station.memory import Memory
 from vbl_bs.station.pilots import Pilots
 from vbl_bs.station.settings import Settings
 
@@ -40,9 +40,8 @@ class Request:
     groups: Array  # (K,) labels
     signatures: Array | None = None  # (K, ...) from which the groups were learned
     priors: Values = field(default_factory=dict)  # fields of the Problem, for each user
-    shared: list[bytes] = field(default_factory=list)  # those that all users share, encoded
+    shared: dict[str, bytes] = field(default_factory=dict)  # those that all users share, encoded
     memory: Memory | None = None
-    history: list[Earlier] = field(default_factory=list)  # of this frame's users
 
     @property
     def samples(self) -> Array:
@@ -86,7 +85,7 @@ def prepare(
     )
     _add_priors(request, frame)
     if calibration := (memory and memory.calibration) or settings.calibration:
-        request.shared.append(per_user.encode({"calibration": calibration}))
+        request.shared["calibration"] = per_user.encode(calibration)
     if memory:
         _add_memory(request, memory)
     return request
@@ -162,7 +161,7 @@ def _add_priors(request: Request, frame: Frame) -> None:
     if frame.covariances is not None and "covariances" in uses:
         covariances = basis.covariance(frame.covariances)
         if len(covariances) == 1:
-            request.shared.append(per_user.encode({"covariances": covariances}))
+            request.shared["covariances"] = per_user.encode(covariances)
         else:
             request.priors["covariances"] = covariances
     if frame.uplink is not None and "uplink" in uses:
@@ -188,8 +187,6 @@ def _memory(frame: Frame, pilots: Pilots, settings: Settings, last: Memory | Non
 
 def _add_memory(request: Request, memory: Memory) -> None:
     request.memory = memory
-    request.history = [earlier.of(memory.names) for earlier in memory.history]
-    request.priors["memory"] = memory.states
     request.priors["elapsed"] = np.array([memory.time - user.time for user in memory.known])
     interval = memory.interval or 1.0  # a first frame knows none, and counts in frames
     request.job = replace(

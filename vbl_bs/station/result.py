@@ -42,7 +42,7 @@ class Estimate:
     observation_bytes: int = 0  # quantized observations, CCU to PUs
     pilot_bytes: int = 0  # pilots, CCU to PUs: only when they change, and never in process
     prior_bytes: int = 0  # covariances and uplink channels, CCU to PUs
-    memory_bytes: int = 0  # tracked state, both ways
+    memory_bytes: int = 0  # tracked state, PUs to CCU, and back to a PU that lacks it
     events: list[dict[str, Any]] = field(default_factory=list)
     pus: list[Usage] = field(default_factory=list)  # empty in process
     trace: dict[str, Array] = field(default_factory=dict)  # (rounds, L, ...), of the last frame

@@ -3,10 +3,12 @@
 import msgpack
 import msgspec
 
+from vbl_bs.estimators.job import MAX_WINDOW
 from vbl_bs.limits import LIMITS
 from vbl_bs.wire.messages import VERSION, Message
 
 _KINDS = {kind.__name__: kind for kind in Message.__subclasses__()}
+_LONGEST = LIMITS["users"] + (MAX_WINDOW + 1) * LIMITS["clusters"]  # list: a tracked job's parts
 
 
 class BadMessage(ValueError):
@@ -21,7 +23,7 @@ def encode(message: Message) -> bytes:
 def decode(data: bytes) -> Message:
     """The inverse of ``encode``, with every field's type and range checked."""
     try:
-        version, body = msgpack.unpackb(data, max_array_len=LIMITS["users"], max_map_len=1024)
+        version, body = msgpack.unpackb(data, max_array_len=_LONGEST, max_map_len=1024)
         if version == VERSION:
             return msgspec.convert(body, _KINDS[body[0]], builtin_types=(bytes,))
     except (ValueError, TypeError, LookupError, msgspec.ValidationError) as error:

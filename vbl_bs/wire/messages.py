@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, to_builtins
 
 from vbl_bs.estimators.job import Index, Job
 from vbl_bs.limits import LIMITS
-from vbl_bs.rounds.inputs import Inputs
+from vbl_bs.rounds.inputs import WireInputs
 from vbl_bs.rounds.ledger import Round, Tally
 
 VERSION = 3
@@ -124,7 +124,7 @@ class Submit(Message):
     ticket: Index
     job: Job
     samples: bytes  # Y (F, K, S, M, T), NaN where not received, and noise_var (F, K), packed
-    inputs: Inputs[bytes]
+    inputs: WireInputs
     parts: list[bytes | None]  # for inputs.lasting; None where the CCU should have one already
     policy: Policy = "replay"
     faults: list[Fault] = []
@@ -138,10 +138,11 @@ class Assign(Message):
     job: Job
     clusters: list[Index]
     observations: list[bytes]
-    inputs: Inputs[bytes]
+    inputs: WireInputs
     parts: list[bytes | None]  # for inputs.lasting; None where this PU has one already
     log: list[Round]
     faults: list[Fault]
+    shelf: int | None = None  # a tracked job's number, under which its seats keep their parts
 
 
 class Release(Message):
@@ -186,6 +187,7 @@ class Finish(Message):
     seat: int
     outcomes: list[bytes]  # for each cluster of each frame
     seconds: Seconds = 0.0
+    kept: list[bytes] = []  # the digests of the samples and states that it keeps for later frames
 
 
 class Raised(Message):
