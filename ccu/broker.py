@@ -122,7 +122,7 @@ class Broker:
         if peer not in self._subscribers or len(self.members) >= LIMITS["PUs"]:
             return self.outbox.append((peer, m.Fence("not admitted")))
         member = admit(self.members, peer, join, self._now)
-        _log("pu-joined", pu=member.number, pid=member.pid, members=len(self.members))
+        self._log_member("pu-joined", member)
         self._opens = self._now + GATHER if self._opens is None else self._opens
         if self._now >= self._opens:
             self._announce("pu-joined", f"PU {member.number} joined", member)
@@ -134,7 +134,7 @@ class Broker:
         """Whatever it sends from now on is stale, so it does no harm if it wakes."""
         del self.members[member.id]
         self.outbox.append((member.id, m.Fence(what)))
-        _log(kind, pu=member.number, pid=member.pid, members=len(self.members))
+        self._log_member(kind, member)
         detail = f"PU {member.number} {what}"
         seats = self._seats(member)
         if not seats:
@@ -145,6 +145,9 @@ class Broker:
             # When many die at once, orphans pass through PUs that were dead before they came.
             to_blame = seat.begun or member.joined > seat.run.submitted
             seat.run.lose(seat, strikes=int(to_blame))
+
+    def _log_member(self, kind: str, member: Member) -> None:
+        _log(kind, pu=member.number, host=member.host, pid=member.pid, members=len(self.members))
 
     def _announce(self, kind: str, detail: str, member: Member) -> None:
         self._news.append(m.Event(kind, detail, None, member.number, member.pid))
@@ -176,11 +179,11 @@ class Broker:
             return answer("need-parts")
         if len(self.runs) >= self.setup.queue:
             return answer("busy")
-        if self.members and not self._able(submit.job.algorithm):
+        if self.members and not self._able(submit.job.algorithm, submit.digest):
             return answer(
                 "refused",
-                f"no PU has the algorithm {submit.job.algorithm!r}: put it in a .py file, "
-                "and load that as a plug-in before the PUs start",
+                f"no PU has the algorithm {submit.job.algorithm!r} as it is now: put it in a .py "
+                "file, and start the PUs again with that as a plug-in",
             )
         try:
             observations = observations_of(submit, parts)
@@ -242,12 +245,12 @@ class Broker:
             for seat, view in zip(run.seats, views, strict=True):
                 self.outbox.append((seat.member.id, m.Bundle([seat.id], view)))
 
-    def _able(self, algorithm: str) -> list[Member]:
-        return [member for member in self.members.values() if algorithm in member.algorithms]
+    def _able(self, algorithm: str, digest: bytes | None) -> list[Member]:
+        return [member for member in self.members.values() if member.can_run(algorithm, digest)]
 
     def _seat(self, run: Run) -> bool:
         """Find the orphans a place. False if no PU can take them."""
-        able = self._able(run.job.algorithm)
+        able = self._able(run.job.algorithm, run.digest)
         if able and self._opens is not None and self._now >= self._opens:
             loads = {member: sum(seat.users for seat in self._seats(member)) for member in able}
             for member, clusters in place(run, loads):

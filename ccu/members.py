@@ -19,12 +19,20 @@ class Member:
     id: bytes
     number: int
     pid: int
-    algorithms: frozenset[str]
+    host: str
+    algorithms: dict[str, bytes | None]  # with the digest of each one's plug-in file, if any
     joined: float
     began: float  # when it last answered, or was last given work while idle
     heard: float  # when it last answered, or said that it was making progress
     stalled: float = -inf  # when it last said that it made no progress
     cache: Cache = field(default_factory=Cache)
+
+    def can_run(self, algorithm: str, digest: bytes | None) -> bool:
+        """A PU that loaded a plug-in before it was edited would compute something else."""
+        if algorithm not in self.algorithms:
+            return False
+        own = self.algorithms[algorithm]
+        return own is None or digest is None or own == digest
 
     def stuck(self, now: float, patience: float) -> str | None:
         """Why it counts as stuck in the work that it owes, if it does.
@@ -32,7 +40,7 @@ class Member:
         Silence is no reason: a call that holds the interpreter's lock, as SciPy's do, holds up the
         pulses too. The heartbeats find a PU that has died or frozen.
         """
-        if self.algorithms.issubset(_BUILT_IN):  # whose rounds all end
+        if self.algorithms.keys() <= _BUILT_IN.keys():  # whose rounds all end
             return None
         if self.stalled - self.heard > patience + PULSE:
             return f"made no progress within the patience of {patience:g} s"
@@ -47,5 +55,6 @@ def admit(members: dict[bytes, Member], peer: bytes, join: Join, now: float) -> 
     number = join.number
     if number is None or number in taken:
         number = next(n for n in count() if n not in taken)
-    members[peer] = Member(peer, number, join.pid, frozenset(join.algorithms), now, now, now)
+    algorithms = {name: join.digests.get(name) for name in join.algorithms}
+    members[peer] = Member(peer, number, join.pid, join.host, algorithms, now, now, now)
     return members[peer]

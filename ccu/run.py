@@ -53,6 +53,7 @@ class Run:
         self.submitted = now
         self.ticket = submit.ticket
         self.job = submit.job
+        self.digest = submit.digest
         self.policy = submit.policy
         self.watched = submit.watched
         self.orphans = list(range(len(self.job.clusters)))

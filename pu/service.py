@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import time
 from contextlib import closing
 from typing import NoReturn
@@ -28,7 +29,7 @@ def serve(
     address: Address, keys: Keys, number: int | None = None, allow_faults: bool = False
 ) -> NoReturn:
     """Run until a signal interrupts, or the CCU refuses the key."""
-    join = m.Join(os.getpid(), registry.names(), number)
+    join = m.Join(os.getpid(), registry.names(), number, platform.node(), registry.digests())
     while True:
         started = time.monotonic()
         try:

@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable, Iterator
 from functools import partial
 
 from vbl_bs.errors import InputError, StationError
+from vbl_bs.estimators import registry
 from vbl_bs.estimators.payloads import pack
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import per_user
@@ -80,6 +81,7 @@ class Pipeline:
             batch[0].index if self._client.on_activity else None,
         )
         submit = m.Submit(0, job, pack(Y, noise_var), named, [], policy, faults, watched)
+        submit.digest = registry.digests().get(job.algorithm)
         return self._client.submit(submit, parts)
 
     def _collect(self, batch: list[Request], ticket: int) -> Iterator[Estimate]:

@@ -110,6 +110,8 @@ class Join(Message):
     pid: int
     algorithms: list[str]
     number: PuNumber | None = None  # the one that it would like
+    host: str = ""  # as process ids repeat from one container or machine to the next
+    digests: dict[str, bytes] = {}  # of the plug-in files that it has loaded, by algorithm
 
 
 class Fence(Message):
@@ -129,6 +131,7 @@ class Submit(Message):
     policy: Policy = "replay"
     faults: list[Fault] = []
     watched: Index | None = None  # the number of its first frame, to be told of its Activity
+    digest: bytes | None = None  # of the plug-in file from which the client has the algorithm
 
 
 class Assign(Message):
