@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from vbl_bs.estimators.registry import load_plugin as load_plugin
     from vbl_bs.estimators.registry import register as register
     from vbl_bs.estimators.tracking.design import design_pilots as design_pilots
+    from vbl_bs.files.sources.ray_file import read_rays as read_rays
     from vbl_bs.signal.calibration import Calibration as Calibration
     from vbl_bs.signal.frame import Frame as Frame
     from vbl_bs.signal.metrics import nmse_db as nmse_db
@@ -32,6 +33,7 @@ _HOMES = {
     "estimate": "station.in_process",
     "load_plugin": "estimators.registry",
     "nmse_db": "signal.metrics",
+    "read_rays": "files.sources.ray_file",
     "register": "estimators.registry",
     "stream": "station.in_process",
 }

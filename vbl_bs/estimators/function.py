@@ -14,7 +14,7 @@ from vbl_bs.estimators.node import Node, Options, Outcome, Step
 from vbl_bs.signal.algebra import Array, hermitian
 from vbl_bs.signal.arrays import Basis, to_angles
 
-_PRIORS = ("covariances", "uplink")
+_PRIORS = ("covariances", "subband_covariances", "uplink")
 
 
 class FunctionNode(Node):
@@ -48,10 +48,15 @@ class FunctionNode(Node):
     def _priors(self, basis: Basis, given: Array) -> dict[str, Array]:
         """Those that the caller gave and the function has a parameter for, at the antennas."""
         problem, priors = self.problem, {}
-        if (covariances := problem.covariances) is not None:
+
+        def as_given(covariances: Array) -> Array:
+            return np.asarray(covariances[0] if len(covariances) == 1 else covariances[given])
+
+        if problem.covariances is not None:
             A = basis.analyse(np.eye(problem.sensing.rows))
-            covariances = covariances[0] if len(covariances) == 1 else covariances[given]
-            priors["covariances"] = A @ covariances @ hermitian(A)
+            priors["covariances"] = A @ as_given(problem.covariances) @ hermitian(A)
+        if problem.subband_covariances is not None:
+            priors["subband_covariances"] = as_given(problem.subband_covariances)
         if problem.uplink is not None:
             uplink = basis.to_channel(problem.uplink[given])
             priors["uplink"] = uplink[:, 0] if uplink.shape[1] == 1 else uplink

@@ -40,6 +40,7 @@ class Problem:
     received: Array | None = None  # (K, S, M, T) bool; None if all were
     calibration: Calibration | None = None  # the start: as given, or the last frame's
     covariances: Array | None = None  # (1 or K, N, N): E[x x^H] of a row of X, times unit^2
+    subband_covariances: Array | None = None  # (1 or K, S, S): E[x x^H] of a bin's S entries of X
     uplink: Array | None = None  # (K, S', M', N): another carrier's X, at unit power
     history: list[Problem] = field(default_factory=list)  # earlier frames, the oldest first
     age: float = 0.0  # of an earlier frame

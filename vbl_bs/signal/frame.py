@@ -21,3 +21,4 @@ class Frame:
     users: Any = None  # (K,) names, by which tracking knows them. The default is their position
     time: float | None = None  # in seconds. The default is one frame after the last
     uplink: Array | None = None  # (K, M', N) or (K, S', M', N): the channel at another carrier
+    subband_covariances: Array | None = None  # (S, S) or (K, S, S): as covariances, over subbands

@@ -60,7 +60,10 @@ def admit(given: Frame, axes: ax.Axes, pilot_axes: Names, settings: Settings) ->
         "groups": lambda v: _groups(v, count, users),
         "users": lambda v: _names(v, count, users),
         "time": lambda v: _times(v, count),
-        "covariances": lambda v: [_covariances(v, users, antennas)] * count,
+        "covariances": lambda v: [_covariances("covariances", v, users, antennas)] * count,
+        "subband_covariances": lambda v: (
+            [_covariances("subband_covariances", v, users, subbands)] * count
+        ),
         "uplink": lambda v: [_uplink(v, users, antennas)] * count,
     }
     columns = {name: each(name, check) for name, check in fields.items()}
@@ -129,16 +132,16 @@ def _times(value: ArrayLike, frames: int) -> Array:
     return times.ravel()
 
 
-def _covariances(value: ArrayLike, users: int, antennas: int) -> Array:
-    C, square = ax.numeric("covariances", value), (antennas, antennas)
+def _covariances(name: str, value: ArrayLike, users: int, size: int) -> Array:
+    C, square = ax.numeric(name, value), (size, size)
     if C.shape not in (square, (1, *square), (users, *square)):
         raise InputError(
-            f"covariances has shape {C.shape}: give {square} for all users, or {(users, *square)}"
+            f"{name} has shape {C.shape}: give {square} for all users, or {(users, *square)}"
         )
     C = C.reshape(-1, *square)
     C = C[:1] if (C[:1] == C).all() else C
     if any(abs(c - hermitian(c)).max() > 1e-3 * c.diagonal().real.max() for c in C):
-        raise InputError("covariances is not Hermitian: give the mean of h^H h over rows h of H")
+        raise InputError(f"{name} is not Hermitian: give the mean of h^H h over rows h of H")
     return C
 
 

@@ -155,15 +155,20 @@ def _groups(
     )
 
 
+def _add_covariances(request: Request, name: str, covariances: Array) -> None:
+    if len(covariances) == 1:
+        request.shared[name] = per_user.encode(covariances)
+    else:
+        request.priors[name] = covariances
+
+
 def _add_priors(request: Request, frame: Frame) -> None:
     """What the user knows of the channel beforehand, for an algorithm that uses it."""
     basis, uses = request.pilots.basis, request.settings.node.uses
     if frame.covariances is not None and "covariances" in uses:
-        covariances = basis.covariance(frame.covariances)
-        if len(covariances) == 1:
-            request.shared["covariances"] = per_user.encode(covariances)
-        else:
-            request.priors["covariances"] = covariances
+        _add_covariances(request, "covariances", basis.covariance(frame.covariances))
+    if frame.subband_covariances is not None and "subband_covariances" in uses:
+        _add_covariances(request, "subband_covariances", frame.subband_covariances)
     if frame.uplink is not None and "uplink" in uses:
         H = frame.uplink.astype(np.result_type(frame.uplink, request.Y))
         X = basis.from_channel(H, rx_dft=not request.settings.node.handles_gaps)

@@ -20,7 +20,7 @@ from vbl_bs.validation import validated
 from vbl_bs.wire.messages import Fault, Policy
 
 # Any algorithm accepts these and most ignore them, so that one call can serve every rival.
-_HINTS = ("sparsity", "common_sparsity")
+_HINTS = ("sparsity", "common_sparsity", "max_doppler", "drifts")
 _WORDS = ("algorithm", "grouping", "policy")
 
 Horizon = Annotated[float, Meta(ge=0, le=1e6)]  # frames ahead
@@ -46,7 +46,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     seed: Index = 0
     track: Any = False  # True, or the Estimate to go on from
     predict: Any = None  # frames ahead: a float, or a list of them
-    covariances: Any = None  # for the frames that have none of their own, like the next
+    covariances: Any = None  # for the frames that have none of their own, like the next two
+    subband_covariances: Any = None
     uplink: Any = None
     uplink_ratio: Ratio = 1.0  # its carrier over the downlink's
     calibration: Any = None  # a Calibration to start from; ``parse`` also takes an Estimate
@@ -134,7 +135,7 @@ class Settings(Struct, frozen=True, kw_only=True):
         """The settings as plain values, to store beside a result."""
         record = asdict(self) | asdict(self.options)
         del record["options"]
-        arrays = "dictionary", "covariances", "uplink", "calibration"
+        arrays = "dictionary", "covariances", "subband_covariances", "uplink", "calibration"
         return record | {
             **{key: record[key] is not None for key in arrays},
             "graph": self.graph if isinstance(self.graph, str) else "matrix",
