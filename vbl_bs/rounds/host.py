@@ -54,7 +54,7 @@ class Host:
         self._expect(np.shape(settled) == (count,), f"step() must give {count} settled bits")
         said = len(self._said) in (0, count) and all(isinstance(m, bytes) for m in self._said)
         self._expect(said, f"step() must give {count} messages, as bytes, or none")
-        by_frame = [all(bits) for bits in np.reshape(settled, (self.job.frames, -1)).tolist()]
+        by_frame = list(map(all, np.asarray(settled).reshape(self.job.frames, -1).tolist()))
         if self._silent or not self._said:
             return [None] * len(self._slots), by_frame
         return list(self._said), by_frame
@@ -101,8 +101,9 @@ class Host:
             if name in fields:
                 fields[name] = self._by_horizon(name, np.asarray(fields[name]), each)
         fields["remarks"] = {kind: {text: marked} for kind, (text, marked) in remarks.items()}
+        users = np.arange(shape[0])
         for b in (f * len(self.clusters) + c for f in frames for c in range(len(self.clusters))):
-            self.outcomes[b] = per_user.take(fields, range(shape[0])[problem.members[b]])
+            self.outcomes[b] = per_user.take(fields, users[problem.members[b]])
             if calibrations is not None:
                 self.outcomes[b]["calibration"] = calibrations[b]
             if names := self._traces and self._traces[0]:
@@ -160,7 +161,7 @@ def _problem(job: Job, clusters: list[int], payloads: list[bytes], inputs: NodeI
         fields = observations.recall(earlier, observed) | layout | unknown
         history.append(Problem(earlier, _pilots_of(sensing, users), age=past.age, **fields))
 
-    places = [range(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
+    places = [np.arange(end - size, end) for end, size in zip(sizes.cumsum(), sizes, strict=True)]
     priors = per_user.gather(list(map(per_user.decode, inputs.priors)), places)
     priors |= {name: per_user.decode(part) for name, part in inputs.shared.items()}
     if job.track:

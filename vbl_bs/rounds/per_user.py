@@ -18,16 +18,16 @@ Values = dict[str, Any]
 _ARRAY, _CALIBRATION = range(2)  # msgpack extension types
 
 
-def take(values: Any, users: Sequence[int]) -> Any:
+def take(values: Any, users: Sequence[int] | Array) -> Any:
     """The entries of some users, as a copy. A value that is None is left out."""
     if isinstance(values, dict):
         return {name: take(value, users) for name, value in values.items() if value is not None}
     if isinstance(values, list) and isinstance(values[0], bytes):
         return [values[k] for k in users]
-    return np.take(values, users, axis=0)
+    return np.asarray(values).take(users, axis=0)
 
 
-def gather(parts: Sequence[Any], places: Sequence[Sequence[int]]) -> Any:
+def gather(parts: Sequence[Any], places: Sequence[Array]) -> Any:
     """The inverse of ``take``. Users whose part lacks a value get zeros, or empty bytes."""
     model = next(part for part in parts if part is not None)
     if isinstance(model, dict):

@@ -31,6 +31,8 @@ def sounded_power(x: Array, received: Array | None = None) -> Array:
 
     Entries that were not ``received``, a mask like x, must be 0 and do not count.
     """
+    if received is None and x.shape[1] == 1:  # nothing to leave out
+        return user_power(x)
     shares = filled(x)
     if received is not None:
         shares = shares * received.reshape(*shares.shape, -1).mean(axis=2)

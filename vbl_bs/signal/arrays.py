@@ -99,9 +99,10 @@ class Basis:
     def _dft(self, rows: Array) -> Array:
         if self.grid is None:
             return rows
-        axes = [axis for axis in (-2, -1) if self.grid[axis] > 1] or [-1]
         panel = rows.reshape(*rows.shape[:-1], *self.grid)
-        return np.fft.fftn(panel, axes=axes, norm="ortho").reshape(rows.shape)
+        for axis in [axis for axis in (-1, -2) if self.grid[axis] > 1] or [-1]:
+            panel = np.fft.fft(panel, axis=axis, norm="ortho")
+        return panel.reshape(rows.shape)
 
 
 def to_angles(R: Array, rx_dft: bool = True) -> Array:

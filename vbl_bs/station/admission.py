@@ -83,7 +83,7 @@ def _check_results(frames: int, size: int, horizons: int) -> None:
 
 def _samples(R: Array, given: Any, settings: Settings) -> Array:
     """R with NaN in its gaps, also in those that the masks of the ``given`` arrays mark."""
-    missing = np.isnan(R) & ~np.isinf(R)
+    missing = np.isnan(R) & ~np.isinf(R)  # a complex number can be both
     if type(given) is not np.ndarray:  # spares most callers the import of numpy.ma
         missing |= np.ma.getmaskarray(np.ma.asarray(given))
     if not missing.any():
@@ -98,9 +98,11 @@ def _samples(R: Array, given: Any, settings: Settings) -> Array:
 
 def _signal(name: str, value: ArrayLike) -> Array:
     """A finite array whose power double precision can hold."""
-    array = ax.numeric(name, value)
+    array = ax.as_array(name, value)
+    array = array.astype(np.result_type(array, float), copy=False)
     peak = np.abs(as_real(array)).max()
     if peak and not 1e-100 < peak < 1e100:
+        ax.numeric(name, array)  # which names a value that is not finite
         size = "large" if peak > 1 else "small"
         raise InputError(f"{name} peaks at {peak:.0e}, too {size} to square: rescale it")
     return array

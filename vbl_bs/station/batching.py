@@ -59,5 +59,5 @@ def job_of(batch: list[Request]) -> tuple[Job, Array, Array, NodeInputs]:
         known = memory.states
         states = [[known[user] for user in users] for users in clusters]
     inputs = Inputs(priors, pilots, first.shared, history, states)
-    Y, noise_var = np.stack([r.samples for r in batch]), np.stack([r.noise_var for r in batch])
+    Y, noise_var = np.array([r.samples for r in batch]), np.array([r.noise_var for r in batch])
     return replace(first.job, frames=len(batch)), Y, noise_var, inputs

@@ -11,7 +11,7 @@ from vbl_bs.estimators.node import Outcome
 from vbl_bs.rounds.ledger import Tally
 from vbl_bs.rounds.observations import Reports
 from vbl_bs.rounds.per_user import Values, encode, gather
-from vbl_bs.signal.algebra import Array, abs2, user_power
+from vbl_bs.signal.algebra import Array, abs2, as_real, user_power
 from vbl_bs.signal.calibration import Calibration
 from vbl_bs.station.memory import Earlier, Memory, User
 from vbl_bs.station.prepare import Request
@@ -49,13 +49,15 @@ def _estimate(request: Request, outcomes: list[Values], tally: Tally) -> Estimat
         said.append(Event("frame-failed", f"{job.algorithm} returned NaN or an infinity"))
         outcomes, tally.converged = [{} for _ in outcomes], False
     answered = np.zeros(len(request.Y), bool)
-    for users, fields in zip(job.clusters, outcomes, strict=True):
+    places = list(map(np.array, job.clusters))
+    for users, fields in zip(places, outcomes, strict=True):
         answered[users] = bool(fields)
     estimated = answered & (request.live | (request.scale > 0))
     traces = [fields.pop("trace") for fields in outcomes if "trace" in fields]
     calibrations = [fields.pop("calibration") for fields in outcomes if "calibration" in fields]
-    nothing: Values = {"X": np.zeros((*request.Y.shape[:-1], request.pilots.sensing.rows))}
-    fields = gather(outcomes, job.clusters) or nothing
+    fields = gather(outcomes, places)
+    if not fields:
+        fields["X"] = np.zeros((*request.Y.shape[:-1], request.pilots.sensing.rows))
     notes = fields.pop("remarks", {})
     outcome = Outcome(**fields)
 
@@ -91,7 +93,8 @@ def _estimate(request: Request, outcomes: list[Values], tally: Tally) -> Estimat
 
 
 def _finite(fields: Values) -> bool:
-    return all(np.isfinite(fields[name].sum()) for name in ("X", "X_ahead") if name in fields)
+    channels = (fields[name] for name in ("X", "X_ahead") if name in fields)
+    return all(np.isfinite(as_real(X)).all() for X in channels)
 
 
 def _phase_doubt(calibration: Calibration) -> float:
@@ -99,11 +102,14 @@ def _phase_doubt(calibration: Calibration) -> float:
 
 
 def _channel(request: Request, X: Array) -> Array:
-    """Undo the scaling and eq. 4: (K, S, M, G) -> (K, S, M, N)."""
+    """Undo eq. 4 and the scaling: (K, S, M, G) -> (K, S, M, N), in double precision."""
     unit = (request.scale / request.pilots.sensing.gain)[:, None, None, None]
     rx_dft, step = not request.settings.node.handles_gaps, max(_BLOCK // X[0].size, 1)
-    blocks = (X[k : k + step] * unit[k : k + step] for k in range(0, len(X), step))
-    return np.concatenate([request.pilots.basis.to_channel(block, rx_dft) for block in blocks])
+    blocks = [
+        request.pilots.basis.to_channel(X[k : k + step], rx_dft) * unit[k : k + step]
+        for k in range(0, len(X), step)
+    ]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 
 
 def _variance(request: Request, of_X: Array | None, estimated: Array) -> Array | None:

@@ -16,6 +16,8 @@ from vbl_bs.wire.keys import Keys, generate
 from vbl_bs.wire.sockets import Address
 
 _ONE_THREAD = ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
+# Or else glibc returns each large array and message to the kernel, and faults the next one in.
+_KEEP_PAGES = {"MALLOC_MMAP_THRESHOLD_": str(32 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 class Plan(msgspec.Struct):
@@ -69,13 +71,14 @@ class Launcher:
 def _spawn(listener: int) -> subprocess.Popen[bytes]:
     # -P and PYTHONPATH: run this very package, whatever lies in the working directory.
     path = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
+    own = dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONPATH": os.pathsep.join(path)}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "vbl_bs.station.supervisor"],
         stdin=subprocess.PIPE,
         stdout=2,  # a plug-in's prints must not spoil --json
         pass_fds=[listener],
         start_new_session=True,  # Ctrl-C is for the caller, which then stops the station
-        env=os.environ | dict.fromkeys(_ONE_THREAD, "1") | {"PYTHONPATH": os.pathsep.join(path)},
+        env=_KEEP_PAGES | dict(os.environ) | own,
     )
 
 
