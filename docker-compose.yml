@@ -1,52 +1,83 @@
-# A CCU, PUS (4) PUs and a job of FRAMES (200) frames. See docs/deployment.md.
+# A CCU, its PUs and a client, named job. docs/deployment.md explains the variables.
+#
+#     docker compose run --rm --build job
 name: vbl-bs
 
 x-part: &part
-  build: .
+  image: ${COMPOSE_PROJECT_NAME}
+  pull_policy: never # keygen builds it
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
+x-after-keygen: &after-keygen
+  keygen: {condition: service_completed_successfully}
+
+# What docker/as-owner needs to become the user, and init to pass signals on to that user.
+x-switch-user: &switch-user [SETUID, SETGID, KILL]
+
+x-plugin: &plugin
+  type: bind
+  source: ${PLUGIN:-/dev/null}
+  target: /plugin.py
+  read_only: true
+
 services:
   keygen:
     <<: *part
-    command: [keygen, /keys, --keep]
+    build:
+      context: .
+      args: [BASE_IMAGE]
+    entrypoint: [sh, -c, "vbl-bs keygen /keys --keep && chmod -R g+rX /keys/*"]
+    network_mode: none
     volumes: ["ccu-key:/keys/ccu", "pu-key:/keys/pu", "client-key:/keys/client"]
 
   ccu:
     <<: *part
-    command: [ccu, --bind, "0.0.0.0:5750", --keys, /keys, --pus, "${PUS:-4}"]
+    command: ccu --bind 0.0.0.0 --keys /keys --pus ${PUS:-4} --patience ${PATIENCE:-60}
     restart: on-failure
     volumes: ["ccu-key:/keys/ccu:ro"]
-    depends_on:
-      keygen: {condition: service_completed_successfully}
-    healthcheck:
-      # Healthy means listening. Waiting here for the PUs would deadlock, as they wait for this.
-      test: [CMD, python, -c, "import socket; socket.create_connection(('127.0.0.1', 5750), 2)"]
-      interval: 2s
-      retries: 15
+    depends_on: *after-keygen
 
   pu:
     <<: *part
-    command: [pu, --connect, "ccu:5750", --keys, /keys]
+    # With a plug-in, a PU runs as the owner of that file, which nobody else may be able to read.
+    user: ${PLUGIN:+root}
+    cap_add: *switch-user
+    entrypoint: ${PLUGIN:+as-owner /plugin.py} vbl-bs
+    command: pu --connect ccu --keys /keys ${PLUGIN:+--plugin /plugin.py}
     restart: on-failure
     deploy:
       replicas: ${PUS:-4}
-    volumes: ["pu-key:/keys/pu:ro"]
+    mem_limit: ${PU_MEMORY:-0}
+    memswap_limit: ${PU_MEMORY:-0} # a PU that swaps would hold up all the others
+    volumes: ["pu-key:/keys/pu:ro", *plugin]
     depends_on:
-      ccu: {condition: service_healthy}
+      <<: *after-keygen
+      ccu: {condition: service_started}
 
   job:
     <<: *part
-    command:
-      [run, --connect, "ccu:5750", --keys, /keys, --frames, "${FRAMES:-200}", -o, /results/run.npz]
-    volumes: ["client-key:/keys/client:ro", "results:/results"]
+    user: root
+    cap_add: *switch-user
+    entrypoint: as-owner /results client
+    command: run --frames ${FRAMES:-200} --watch -o run.npz
+    environment:
+      PATIENCE: ${PATIENCE:-60}
+      PLUGIN: ${PLUGIN:-}
+    volumes:
+      - client-key:/keys/client:ro
+      - {type: bind, source: "${FOLDER:-.}", target: /results}
+      - *plugin
     depends_on:
-      ccu: {condition: service_healthy}
+      <<: *after-keygen
       pu: {condition: service_started}
+
+networks:
+  default:
+    internal: true # nothing here needs a way out
 
 volumes:
   ccu-key:
   pu-key:
   client-key:
-  results:

@@ -8,6 +8,8 @@ import pytest
 
 from tests.support.common import Service
 
+collect_ignore = ["containers"]  # they need a Docker engine: `make containers` names them
+
 
 def ip(*arguments):
     subprocess.run(["ip", *arguments], check=True, capture_output=True)
