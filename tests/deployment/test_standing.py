@@ -9,6 +9,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from itertools import product
+from pathlib import Path
 from types import SimpleNamespace
 
 import msgpack
@@ -26,6 +27,7 @@ from vbl_bs.wire.codec import encode
 from vbl_bs.wire.connection import Connection, ConnectionLost
 from vbl_bs.wire.sockets import Address
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 (FRAME,) = small_frames()
 
 
@@ -95,6 +97,27 @@ def test_a_pu_joins_freezes_rejoins_and_leaves(standing):
     extra.process.terminate()
     assert extra.process.wait(30) == 0
     assert len(assert_works(standing).pus) >= 2
+
+
+def test_the_log_names_each_pus_host(standing):
+    assert standing.ccu.wait_for("pu-joined")["host"] == socket.gethostname()
+
+
+def test_a_pu_with_an_older_plug_in_gets_no_work(standing, tmp_path):
+    path, source = tmp_path / "mine.py", (EXAMPLES / "shared_sbl.py").read_text()
+    path.write_text(source, newline="\r\n")
+    with closing(
+        standing.run("mine", "pu", "--connect", standing.address, "--plugin", path)
+    ) as extra:
+        eventually(lambda: extra.process.pid in standing.client.pu_pids)
+        path.write_text(source)  # other line ends make no other version
+        vbl_bs.load_plugin(path)
+        assert standing.client.estimate(*inputs(FRAME), algorithm="shared-sbl").estimated.all()
+        path.write_text(source.replace("strong: float = 2.0", "strong: float = 3.0"))
+        vbl_bs.load_plugin(path)
+        with pytest.raises(vbl_bs.InputError, match="start the PUs again"):
+            standing.client.estimate(*inputs(FRAME), algorithm="shared-sbl")
+    eventually(lambda: extra.process.pid not in standing.client.pu_pids)
 
 
 def test_faults_need_the_pus_consent(standing):

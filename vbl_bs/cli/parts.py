@@ -2,14 +2,14 @@
 
 import json
 import logging
-import signal
-import sys
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
+from vbl_bs.cli import _Stopped
 from vbl_bs.cli.options import plugin_option
 from vbl_bs.limits import LIMITS
 
@@ -17,6 +17,27 @@ _FOLDER = click.Path(path_type=Path, file_okay=False)
 _keys_option = click.option(
     "--keys", type=_FOLDER, default="keys", show_default=True, help="The folder from keygen."
 )
+
+
+class _JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        line = {"time": time, "event": record.getMessage(), **getattr(record, "fields", {})}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+@contextmanager
+def _service() -> Iterator[None]:
+    """Log to standard error, and take a request to stop as a normal end."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    log = logging.getLogger("vbl_bs")
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    with suppress(_Stopped):
+        yield
 
 
 @click.command()
@@ -64,6 +85,7 @@ def keygen(folder: Path, keep: bool) -> None:
     show_default=True,
     help="Seconds to wait for a PU that makes no progress, and for a PU if none is left.",
 )
+@_service()
 def ccu(bind: str, keys: Path, pus: int, queue: int, patience: float) -> None:
     """Run the CCU of a standing station. It logs JSON lines to standard error."""
     from ccu.broker import Setup
@@ -71,7 +93,6 @@ def ccu(bind: str, keys: Path, pus: int, queue: int, patience: float) -> None:
     from vbl_bs.wire.keys import load
     from vbl_bs.wire.sockets import Address
 
-    _become_service()
     setup = Setup(pus, patience, queue)
     with closing(Server(Address.parse(bind), load(keys, "ccu"), setup)) as server:
         server.serve()
@@ -88,31 +109,11 @@ def ccu(bind: str, keys: Path, pus: int, queue: int, patience: float) -> None:
 @_keys_option
 @plugin_option
 @click.option("--allow-faults", is_flag=True, help="Let a client's --fault kill or freeze this PU.")
+@_service()
 def pu(connect: str, keys: Path, allow_faults: bool) -> None:
     """Run a PU that joins a standing station. It logs JSON lines to standard error."""
     from pu.service import serve
     from vbl_bs.wire.keys import load
     from vbl_bs.wire.sockets import Address
 
-    _become_service()
     serve(Address.parse(connect), load(keys, "pu"), allow_faults=allow_faults)
-
-
-class _JsonLines(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": time, "event": record.getMessage(), **getattr(record, "fields", {})}
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line)
-
-
-def _become_service() -> None:
-    """Log to standard error, and take a request to stop as a normal end."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines())
-    log = logging.getLogger("vbl_bs")
-    log.addHandler(handler)
-    log.setLevel(logging.INFO)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: sys.exit(0))
