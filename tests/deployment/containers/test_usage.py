@@ -113,6 +113,19 @@ def test_a_job_works_in_another_folder_and_passes_on_its_status(standing, tmp_pa
     assert "no config my cell.toml" in standing.compose(*job, "run", "my cell.toml", status=2)
 
 
+def test_an_edited_plug_in_is_refused_until_the_pus_restart(project):
+    plug_in = project.folder / "mine.py"
+    source = (ROOT / "examples/shared_sbl.py").read_text()
+    job = "run", "--rm", "job", "run", "--algorithm", "shared-sbl", "--frames", "1"
+    plug_in.write_text(source)
+    project.compose(*job, PLUGIN="mine.py")
+    plug_in.unlink()  # as editors save
+    plug_in.write_text(source.replace("return Outcome(self.X)", "return Outcome(0 * self.X)"))
+    assert "start the PUs again" in project.compose(*job, PLUGIN="mine.py", status=2)
+    project.shell("docker compose restart pu")
+    assert "NMSE      0.00 dB" in project.compose(*job, PLUGIN="mine.py")
+
+
 def test_each_service_can_read_only_its_own_key(standing):
     script = "id -u; grep CapEff /proc/self/status; cat /keys/*/key.json"
     probe = "run", "--rm", "--no-deps", "--entrypoint", "as-owner", "job", "/results"
@@ -163,12 +176,14 @@ def test_the_image_holds_no_tests_sources_or_caches(standing):
     assert found(standing.name) <= found(standing.environment.get("BASE_IMAGE", base))
 
 
-def test_a_change_to_the_code_does_not_install_the_dependencies_again(standing):
+def test_a_change_to_the_code_reaches_the_station_and_leaves_the_dependencies_alone(standing):
     before = inspect(standing.name)["RootFS"]["Layers"]
     for name in ("vbl_bs/__init__.py", "pyproject.toml"):
         with (standing.folder / name).open("a") as file:
             file.write("# A change.\n")
-    standing.compose("build")
+    standing.shell(*FIRST_RUN)
     after = inspect(standing.name)["RootFS"]["Layers"]
     assert after[:-1] == before[:-1]
     assert after[-1] != before[-1]
+    for container in (standing.ccu, *standing.containers("pu")):
+        assert inspect(container)["Image"] == inspect(standing.name)["Id"]
