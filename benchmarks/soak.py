@@ -31,6 +31,13 @@ MOVING = vbl_bs.Scenario(
     subbands=2,
     pilots=4,
     fresh_pilots=True,
+    port_phase_deg=20,  # from here on, the radio of the config nr-real
+    port_gain_db=1,
+    port_delay_ns=3,
+    sounding_phase_deg=360,
+    sounding_timing_ns=30,
+    sounding_gain_db=1,
+    lost_reports=0.1,
 )
 FAULTS = {"kill": 0.75, "freeze": 0.1, "pause": 0.1, "kill-ccu": 0.05}
 GROWTH = 1.5  # the most that the last quarter of a stream may have over the first
@@ -75,6 +82,12 @@ def measures(found: vbl_bs.Estimate, frame: vbl_bs.Frame) -> dict[str, float]:
     }
 
 
+def apart_db(found: vbl_bs.Estimate, expected: vbl_bs.Estimate) -> float:
+    if (found.estimated != expected.estimated).any():
+        return np.inf
+    return vbl_bs.nmse_db(found.H_hat, expected.H_hat) if expected.H_hat.any() else -np.inf
+
+
 def soak(frames: int, faults: int, seed: int, track: bool) -> bool:
     worst, events, count, history = -np.inf, Counter[str](), 0, defaultdict(list)
     with ExitStack() as stack:
@@ -85,7 +98,7 @@ def soak(frames: int, faults: int, seed: int, track: bool) -> bool:
         streams = (d.stream(f, track=track) for d, f in zip((station, calm), given, strict=True))
         for count, (frame, found, expected) in enumerate(zip(truth, *streams, strict=True), 1):
             dump_traceback_later(HUNG, exit=True)
-            worst = max(worst, vbl_bs.nmse_db(found.H_hat, expected.H_hat))
+            worst = max(worst, apart_db(found, expected))
             events.update(event["kind"] for event in found.events)
             news = measures(found, frame)
             if count * faults // frames > (count - 1) * faults // frames:
@@ -151,7 +164,7 @@ def under_load(frames: int) -> bool:
 @click.option("--frames", default=2000, show_default=True)
 @click.option("--faults", default=220, show_default=True)
 @click.option("--seed", default=0, show_default=True)
-@click.option("--track", is_flag=True, help="Soak a tracked stream of moving users, and no more.")
+@click.option("--track", is_flag=True, help="Soak only a tracked stream, on a real radio.")
 def main(frames: int, faults: int, seed: int, track: bool) -> None:
     sound = soak(frames, faults, seed, track)
     if track:

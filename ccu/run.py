@@ -6,10 +6,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from msgspec import msgpack
+
 from ccu.members import Member
 from vbl_bs.rounds.inputs import WireInputs
 from vbl_bs.rounds.ledger import Ledger, Round
-from vbl_bs.wire.cache import DIGEST_BYTES, Shelf
+from vbl_bs.wire.cache import Shelf
 from vbl_bs.wire.messages import Assign, Event, Finish, Report, Result, Status, Submit, Usage
 
 # A cluster that has cost this many PUs is taken for the cause. An exception counts three times,
@@ -117,8 +119,9 @@ class Run:
         tally, tracked = self.ledger.tallies[0], set(inputs.past)
         if self.job.track and "calibration" in inputs.shared:
             tracked.add(inputs.shared["calibration"])
-        # Even what the member holds must be named, and a long window makes that count.
-        tally.memory_bytes += DIGEST_BYTES * (len(inputs.past) + len(inputs.history))
+        if self.job.track:  # even what the member holds must be named, and a window is long
+            names = self.job.history, inputs.pilots[1:], inputs.history, inputs.states
+            tally.memory_bytes += len(msgpack.encode(names))
         for digest, part in zip(inputs.lasting, parts, strict=True):
             if digest in tracked:
                 tally.memory_bytes += len(part or b"")

@@ -27,7 +27,7 @@ def test_states_only_come_up_and_earlier_samples_and_pilots_never_travel_again(d
     given = frames(6)
     *_, last = driver.stream(given, **TRACKED)
     assert last.observation_bytes > 8 * 1200
-    assert 8 * STATE < last.memory_bytes < 8 * (STATE + 450)  # a calibration, and names
+    assert 8 * STATE < last.memory_bytes < 8 * (STATE + 600)  # a calibration, and names
     pus = 2 * isinstance(driver, vbl_bs.BaseStation)
     assert last.pilot_bytes == pytest.approx(pus * given[0].Q.nbytes, abs=150)
 
@@ -35,7 +35,7 @@ def test_states_only_come_up_and_earlier_samples_and_pilots_never_travel_again(d
 def test_two_streams_may_share_the_pus(driver):
     streams = [driver.stream(frames(5, first), **TRACKED) for first in (10, 20)]
     *_, both = zip(*streams, strict=True)
-    assert max(last.memory_bytes for last in both) < 8 * (STATE + 450)
+    assert max(last.memory_bytes for last in both) < 8 * (STATE + 600)
 
 
 def test_any_estimate_continues_its_stream_on_pus_that_have_forgotten_it(driver):
