@@ -150,6 +150,17 @@ def test_a_scenario_refuses_what_are_not_rays(rays, keys, cause):
         Scenario.from_rays(rays, **keys).frame()
 
 
+def test_known_covariances_are_the_means_over_a_long_walk(source):
+    keys = {"speed_kmh": 100, "frame_ms": 37, "port_phase_deg": 40, "sounding_timing_ns": 300}
+    opened = source(known_covariances=True, **keys)
+    frame = opened.frame(0, 0)
+    H = np.stack([opened.ahead(0, 0, step) for step in range(400)])
+    of_ports = np.einsum("fksmn,fksmo->kno", H.conj(), H) / (400 * 5 * 2)
+    of_band = np.einsum("fksmn,fktmn->kst", H.conj(), H) / (400 * 2 * 24)
+    assert nmse_db(frame.covariances, of_ports) < -25
+    assert nmse_db(frame.subband_covariances, of_band) < -25
+
+
 def test_a_port_is_the_phased_sum_of_its_subarrays_elements(source):
     elements = source(array="upa:4x6x2", row_spacing=0.8).frame(0, 0).H
     ports = source(row_spacing=0.8, subarray=2, downtilt_deg=12).frame(0, 0).H

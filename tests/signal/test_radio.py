@@ -83,6 +83,18 @@ def test_a_garbled_report_is_as_strong_as_a_good_one_and_unlike_it():
     assert abs2(frame.R[errors > 0.1]).mean() == pytest.approx(1, rel=0.1)
 
 
+def test_an_ideal_radio_sets_every_impairment_aside():
+    ideal = Scenario(**SMALL, **EVERYTHING, ideal_radio=True)
+    assert (ideal.frame().R == Scenario(**SMALL).frame().R).all()
+    assert not ideal.drifts
+
+
+def test_a_hopping_comb_sounds_every_subband_in_turn():
+    frames = Scenario(**SMALL, comb=4, comb_hopping=True).frames(5)
+    sounded = [np.flatnonzero(frame.Q.any(axis=(1, 2))).tolist() for frame in frames]
+    assert sounded == [[0, 4, 8], [1, 5, 9], [2, 6], [3, 7], [0, 4, 8]]
+
+
 @pytest.fixture
 def channel_file(tmp_path):
     H = Scenario(**SMALL | {"users": 20}).frame().H

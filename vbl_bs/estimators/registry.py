@@ -26,6 +26,7 @@ _BUILT_IN = {
     "cvbl": "cvbl:Cvbl",
     "ls": "rivals.linear:Ls",
     "lmmse": "rivals.linear:Lmmse",
+    "kalman": "rivals.kalman:Kalman",
     "omp": "rivals.omp:Omp",
     "sbl": "sbl:Sbl",
     "msbl": "rivals.msbl:Msbl",

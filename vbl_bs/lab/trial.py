@@ -17,7 +17,7 @@ from vbl_bs.files.sources import Source
 from vbl_bs.lab.cases import Case
 from vbl_bs.lab.estimation import estimate_frames
 from vbl_bs.lab.metrics import METRICS, OF_A_REPORT, TIMES, Attempt, defined_mean
-from vbl_bs.lab.references import CODEBOOK, REFERENCES, reference_estimate
+from vbl_bs.lab.references import CODEBOOK, REFERENCES, reference_estimates
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.base_station import BaseStation
 from vbl_bs.station.in_process import InProcess, one_blas_thread
@@ -133,7 +133,8 @@ class _Scene:
         self, indices: range, keywords: dict[str, Any], station: BaseStation | None
     ) -> list[tuple[Frame, Estimate]]:
         if keywords["algorithm"] in REFERENCES:
-            return [(f := self._frame(i), reference_estimate(f, i, keywords)) for i in indices]
+            estimates = reference_estimates(self._frame, self.indices, indices, keywords)
+            return list(zip(map(self._frame, indices), estimates, strict=True))
         # A new driver, so that no algorithm's time gains from the pilots that another prepared.
         driver, settings = station or InProcess(), Settings.parse(**keywords)
         if self.source.designed:

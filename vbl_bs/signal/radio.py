@@ -3,8 +3,8 @@
 from typing import Annotated
 
 import numpy as np
-from einops import rearrange
 from msgspec import Meta, Struct
+from msgspec.structs import fields, force_setattr
 
 from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array
@@ -18,10 +18,17 @@ Decibels = Annotated[float, Meta(ge=0, le=40)]
 Nanoseconds = Annotated[float, Meta(ge=0, le=1e9)]
 
 
+def radio_gains(ports: Array, drift: Array) -> Array:
+    """The product of ``ports`` (S, N) and ``drift`` (K, S), which broadcasts to (K, S, M, N)."""
+    gains: Array = ports[:, None, :] * drift[:, :, None, None]
+    return gains
+
+
 class Radio(Struct, frozen=True, kw_only=True):
     """The defaults are an ideal radio. docs/cli.md describes each field."""
 
     subband_mhz: Annotated[float, Meta(ge=0, le=1e9)] = 2.5
+    ideal_radio: bool = False  # it sets all the keys below aside
     # the station's ports, for all users and frames
     port_phase_deg: Degrees = 0.0
     port_gain_db: Decibels = 0.0
@@ -41,6 +48,11 @@ class Radio(Struct, frozen=True, kw_only=True):
     interference_db: Annotated[float, Meta(ge=-100, le=200)] = 20.0  # over the noise
     garbled_reports: Share = 0.0
 
+    def __post_init__(self) -> None:
+        for key in fields(Radio) if self.ideal_radio else ():
+            if key.name not in ("subband_mhz", "ideal_radio"):
+                force_setattr(self, key.name, key.default)
+
     @property
     def calibrated(self) -> bool:
         """Whether the station's ports are all alike."""
@@ -52,7 +64,9 @@ class Radio(Struct, frozen=True, kw_only=True):
         return any(self._sounding_spreads)
 
     def port_gains(self, seed: int, subbands: int, antennas: int) -> Array:
-        """(S, N): what each port multiplies the channel by."""
+        """(S, N): what each port multiplies the channel by. Ideal ones give a real 1, (1, 1)."""
+        if self.calibrated:
+            return np.ones((1, 1))
         if self.dead_ports >= antennas:
             raise InputError(f"dead_ports is {self.dead_ports}: leave one of the {antennas} alive")
         rng = Draw.PORTS.rng(seed, self.port_draw)
@@ -60,24 +74,18 @@ class Radio(Struct, frozen=True, kw_only=True):
         gains[rng.permutation(antennas)[: self.dead_ports]] = 0
         return gains.T
 
-    def gains(self, seed: int, index: int, shape: tuple[int, ...]) -> Array:
-        """What sounding ``index`` multiplies a channel of ``shape`` (K, S, M, N) by.
-
-        It broadcasts to that shape, and is a real 1 for an ideal radio.
-        """
-        users, subbands, _, antennas = shape
-        gains = np.ones((1, 1, 1, 1))
-        if not self.calibrated:
-            gains = gains * rearrange(self.port_gains(seed, subbands, antennas), "s n -> s 1 n")
-        if self.drifts:
-            rng = Draw.DRIFT.rng(seed, index)
-            drift = self._responses(rng, users, subbands, *self._sounding_spreads)
-            gains = gains * rearrange(drift, "k s -> k s 1 1")
-        return gains
+    def drift(self, seed: int, index: int, users: int, subbands: int) -> Array:
+        """(K, S): likewise for each user's sounding in frame ``index``."""
+        if not self.drifts:
+            return np.ones((1, 1))
+        rng = Draw.DRIFT.rng(seed, index)
+        return self._responses(rng, users, subbands, *self._sounding_spreads)
 
     def as_seen(self, H: Array, seed: int, index: int) -> Array:
         """H (K, S, M, N) through the ports, with the phase, timing and gain of frame ``index``."""
-        seen: Array = H * self.gains(seed, index, H.shape)
+        users, subbands, _, antennas = H.shape
+        ports = self.port_gains(seed, subbands, antennas)
+        seen: Array = H * radio_gains(ports, self.drift(seed, index, users, subbands))
         return seen
 
     def disturbances(self, seed: int, index: int, users: int, subbands: int) -> tuple[Array, Array]:

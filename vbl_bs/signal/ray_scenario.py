@@ -72,10 +72,12 @@ class Drops:
         return Rays(**{"doppler": np.zeros(used.shape)} | parts)
 
 
-class RayScenario(Sampling, frozen=True, kw_only=True):
+@dataclass(frozen=True)
+class RayScenario:
     """Each drop is a scene: one frame, or as many as the users move through it."""
 
     drops: Drops
+    sampling: Sampling
 
     @classmethod
     def of(cls, drops: Drops, **keys: Any) -> RayScenario:
@@ -100,14 +102,15 @@ class RayScenario(Sampling, frozen=True, kw_only=True):
             raise InputError(
                 f"there is no doppler in {drops.label}: add it, or leave out speed_kmh"
             )
-        scenario = cls(drops=drops, **defaults | keys)
-        limits.check_frame(users, scenario.subbands, rx, scenario.antennas, scenario.pilots)
-        return scenario
+        sampling = Sampling(**defaults | keys)
+        limits.check_frame(users, sampling.subbands, rx, sampling.antennas, sampling.pilots)
+        return cls(drops, sampling)
 
     @property
     def doppler_scale(self) -> float:
         """The carrier over that of the rays. Their gains, angles and delays do not follow it."""
-        return self.carrier_ghz / (self.drops.carrier_hz / 1e9) if self.drops.carrier_hz else 1.0
+        own_hz = self.drops.carrier_hz
+        return self.sampling.carrier_ghz / (own_hz / 1e9) if own_hz else 1.0
 
     def frames(self, count: int, seed: int = 0, Q: Array | None = None) -> Iterator[Frame]:
         """``count`` frames. A longer run with the same seed begins with the same ones."""
@@ -115,18 +118,20 @@ class RayScenario(Sampling, frozen=True, kw_only=True):
 
     def frame(self, seed: int = 0, index: int = 0, Q: Array | None = None) -> Frame:
         """Frame ``index`` of the run with this ``seed``. ``Q`` (N, T) replaces the drawn pilots."""
-        drop = index // self.scene_frames
+        drop = index // self.sampling.scene_frames
         rays = self._rays(drop)
         power = abs2(rays.gain).sum(axis=1).mean(axis=(1, 2))  # so the noise does not fade with H
         groups = None if self.drops.groups is None else self.drops.groups[drop % self.drops.count]
-        return replace(self.observe_rays(rays, seed, index, Q, power), groups=groups)
+        return replace(self.sampling.observe_rays(rays, seed, index, Q, power), groups=groups)
 
     def ahead(self, seed: int, index: int, frames: float) -> Array:
         """H (K, S, M, N), so many ``frames`` after frame ``index``, as that one's radio sees it."""
-        drop, step = divmod(index, self.scene_frames)
-        return self.as_seen(self.sample(self._rays(drop), step + frames), seed, index)
+        drop, step = divmod(index, self.sampling.scene_frames)
+        H = self.sampling.sample(self._rays(drop), step + frames)
+        return self.sampling.as_seen(H, seed, index)
 
     def _rays(self, drop: int) -> Rays:
         rays = self.drops.rays(drop)
-        gain = rays.gain[..., : self.grid[0]]
-        return self.at_ports(rays._replace(gain=gain, doppler=self.doppler_scale * rays.doppler))
+        gain = rays.gain[..., : self.sampling.grid[0]]
+        doppler = self.doppler_scale * rays.doppler
+        return self.sampling.at_ports(rays._replace(gain=gain, doppler=doppler))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from einops import rearrange
 
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, hermitian
 from vbl_bs.signal.arrays import Grid
 
 
@@ -40,6 +40,26 @@ class Waves(NamedTuple):
         panel = self.over_panel if amplitudes is None else amplitudes[:, None] * self.over_panel
         H = rearrange(self.over_band, "ray s m pol -> (s m pol) ray") @ panel
         return np.asarray(rearrange(H, "(s m pol) port -> s m (pol port)", s=subbands, m=rx))
+
+    def covariances(self) -> tuple[Array, Array]:
+        """The mean of h^H h as the rays' phases turn, for h over the ports and over the band.
+
+        They are (N, N) and (S, S).
+        """
+        rx, polarisations = self.over_band.shape[2:]
+        at_ports = self.over_band[:, 0, :, :, None] * self.over_panel[:, None, None]
+        at_ports = rearrange(at_ports, "ray m pol port -> (ray m) (pol port)")
+        in_band = rearrange(self.over_band, "ray s m pol -> (ray m pol) s")
+        over_ports = hermitian(at_ports) @ at_ports / rx
+        return over_ports, hermitian(in_band) @ in_band / (rx * polarisations)
+
+    def samples(self, Q: Array) -> Array:
+        """What each ray adds to R (S, M, T) under the pilots Q (S or 1, N, T): (J, S, M, T)."""
+        by_polarisation = rearrange(
+            Q, "s (pol port) t -> s pol port t", port=self.over_panel.shape[1]
+        )
+        beams = rearrange(self.over_panel @ by_polarisation, "s pol ray t -> ray s pol t")
+        return np.asarray(self.over_band @ beams)
 
 
 def waves(

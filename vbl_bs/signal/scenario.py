@@ -19,13 +19,12 @@ from vbl_bs.signal.multipath import draw_rays
 from vbl_bs.signal.radio import Count
 from vbl_bs.signal.ray_scenario import Drops, RayScenario
 from vbl_bs.signal.rays import Rays
-from vbl_bs.signal.sampling import Sampling
+from vbl_bs.signal.sampling import LIGHT, Sampling
 from vbl_bs.signal.sparse_channel import draw_gains, draw_support, share
 
 Paths = Annotated[int, Meta(ge=0, le=100)]
 Rng = np.random.Generator
 Truth = tuple[Array, Array | None, Array | None]  # H, its support and its row variances
-LIGHT = 299_792_458.0  # m/s
 
 
 class Scenario(Sampling, frozen=True, kw_only=True):
@@ -84,6 +83,10 @@ class Scenario(Sampling, frozen=True, kw_only=True):
             _ = self.grid
         elif self.moving:
             raise InputError('speed_kmh needs rays: set channel = "multipath", or give a ray file')
+        elif self.known_covariances:
+            raise InputError(
+                'known_covariances needs rays: set channel = "multipath", or give a ray file'
+            )
         elif (self.column_spacing, self.row_spacing, self.subarray) != (0.5, 0.5, 1):
             raise InputError(
                 'spacings and subarrays need rays: set channel = "multipath", or give a ray file'

@@ -15,7 +15,7 @@ from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.draws import Draw
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import PILOT_KINDS, draw_pilots
-from vbl_bs.signal.radio import Radio
+from vbl_bs.signal.radio import Radio, radio_gains
 from vbl_bs.validation import validated
 
 
@@ -24,8 +24,14 @@ class SoundedFrame(Frame):
     """A frame that was sounded here, with the further truth that a genie may be told."""
 
     H: Array = field()  # as this sounding saw it
-    gains: Array  # of the radio: what the channel was multiplied by. It broadcasts to (K, S, M, N)
+    ports: Array  # (S, N) gains, or (1, 1) if they are ideal
+    drift: Array  # (K, S) the sounding's phase, timing and gain, or likewise
     disturbance: Array  # (K, S) variance of the noise and the interference; infinite if garbled
+
+    @property
+    def gains(self) -> Array:
+        """What the radio multiplied the channel by. It broadcasts to (K, S, M, N)."""
+        return radio_gains(self.ports, self.drift)
 
 
 class Sounding(Radio, frozen=True, kw_only=True):
@@ -39,12 +45,14 @@ class Sounding(Radio, frozen=True, kw_only=True):
     fresh_pilots: bool = False  # draw new pilots for each frame, not once for all
     subband_pilots: str = "different"
     comb: Annotated[int, Meta(ge=1)] = 1  # one subband in so many is sounded
+    comb_hopping: bool = False  # each frame sounds the subbands after the last one's
 
     def __post_init__(self) -> None:
         # msgspec checks types when it converts, but not when a struct is called.
         checked = validated(asdict(self), _fields_of(type(self)), "scenario key")
         for key, value in asdict(checked).items():
             force_setattr(self, key, value.strip().lower() if isinstance(value, str) else value)
+        super().__post_init__()
         self._choose("pilot_kind", *PILOT_KINDS)
         self._choose("subband_pilots", "same", "different", "scrambled")
         limits.check_count("pilots", self.pilots)
@@ -70,14 +78,16 @@ class Sounding(Radio, frozen=True, kw_only=True):
         if Q is None:
             Q = _pilots(self, subbands, antennas, seed, index if self.fresh_pilots else 0)
         if self.comb > 1:
-            Q = Q * (np.arange(subbands) % self.comb == 0)[:, None, None]
+            first = index % min(self.comb, subbands) if self.comb_hopping else 0
+            Q = Q * (np.arange(subbands) % self.comb == first)[:, None, None]
         sent = Q.any(axis=(-2, -1)).mean() or 1  # a subband without pilots has no say in the SNR
         signal = antennas * user_power(Q[None]) / sent * (user_power(H) if power is None else power)
         level = signal * 10 ** (-self.snr_db / 10) if self.noise_var is None else self.noise_var
         noise_var = np.full(users, level)
 
-        gains = self.gains(seed, index, H.shape)
-        H = H * gains
+        ports = self.port_gains(seed, subbands, antennas)
+        drift = self.drift(seed, index, users, subbands)
+        H = H * radio_gains(ports, drift)
         R = H @ Q if Q.ndim > 2 else H.reshape(-1, antennas) @ Q
         R = R.reshape(users, subbands, rx, -1)
 
@@ -95,7 +105,7 @@ class Sounding(Radio, frozen=True, kw_only=True):
         if subbands == 1:
             R = R[:, 0]
             H = H[:, 0]
-        return SoundedFrame(R, Q, noise_var, H=H, gains=gains, disturbance=disturbance)
+        return SoundedFrame(R, Q, noise_var, H=H, ports=ports, drift=drift, disturbance=disturbance)
 
 
 @cache

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import vbl_bs
-from vbl_bs.estimators.rivals import etype2
+from vbl_bs.estimators.rivals import etype2, handset
 from vbl_bs.signal import link
 from vbl_bs.signal.algebra import complex_normal, hermitian
 from vbl_bs.signal.metrics import error_ratios, mean_db
@@ -42,7 +42,20 @@ def draw(cell):
 @pytest.mark.parametrize("cell", CELLS)
 def test_ls_is_the_pseudoinverse(cell, driver):
     frame, array, R = draw(cell)
-    assert gap_db(run(driver, frame, array, "ls").H_hat, R @ np.linalg.pinv(frame.Q)) < -100
+    H_hat = run(driver, frame, array, "ls", interpolation="none").H_hat
+    assert gap_db(H_hat, R @ np.linalg.pinv(frame.Q)) < -100
+
+
+@pytest.mark.parametrize("first", [0, 2])
+def test_ls_draws_straight_lines_between_the_sounded_subbands_once_their_delay_is_out(first):
+    rng, subbands = np.random.default_rng(0), np.arange(11)
+    sounded = subbands[first::3]
+    slow = 1 + rng.random((len(sounded), 8))  # real, so that it adds no delay of its own
+    turn = np.exp(-0.8j * subbands)[:, None]
+    expected = turn * np.transpose([np.interp(subbands, sounded, port) for port in slow.T])
+    Q = np.eye(8) * np.isin(subbands, sounded)[:, None, None]
+    frame = vbl_bs.Frame(expected[None, :, None] @ Q, Q, 1e-6, [0])
+    np.testing.assert_allclose(run(vbl_bs, frame, "ula", "ls").H_hat[0, :, 0], expected, atol=1e-9)
 
 
 @pytest.mark.parametrize("cell", CELLS)
@@ -148,15 +161,47 @@ def test_the_length_of_a_report(combination, bits):
     assert etype2.Codebook((2, 8, 4), 52, etype2.COMBINATIONS[combination]).bits == bits
 
 
-@pytest.mark.parametrize("subbands", [1, 13])
+@pytest.mark.parametrize(
+    ("blocks", "size"), [(24, 4), (38, 4), (72, 4), (73, 8), (144, 8), (145, 16), (275, 16)]
+)
+def test_a_subband_has_the_smaller_size_that_the_standard_allows(blocks, size):
+    assert etype2.Codebook((2, 4, 4), blocks, etype2.COMBINATIONS[8]).bundle == size
+
+
+@pytest.mark.parametrize(
+    ("grid", "blocks", "combination", "cause"),
+    [
+        ((2, 8, 4), 23, 1, "24 to 275"),
+        ((2, 8, 4), 276, 1, "24 to 275"),
+        ((1, 8, 4), 52, 1, "no codebook"),
+        ((2, 32, 1), 52, 1, "no codebook"),
+        ((2, 2, 1), 52, 3, "8 ports"),
+        ((2, 4, 3), 52, 7, "32 ports"),
+    ],
+)
+def test_what_the_standard_does_not_allow_is_refused(grid, blocks, combination, cause):
+    with pytest.raises(vbl_bs.InputError, match=cause):
+        etype2.Codebook(grid, blocks, etype2.COMBINATIONS[combination])
+
+
+@pytest.mark.parametrize("ahead", [1, 3])
+def test_the_handsets_predictor_is_exact_for_as_many_doppler_shifts_as_it_has_taps(ahead):
+    rng = np.random.default_rng(0)
+    paths, shifts = complex_normal(rng, (3, 6, 2, 8)), np.array([-0.3, 0.1, 0.2])
+    H = np.tensordot(np.exp(2j * np.pi * np.arange(10)[:, None] * shifts), paths, 1)
+    np.testing.assert_allclose(handset.extrapolate(H[:7], 3, ahead), H[6 + ahead], atol=1e-9)
+    assert (handset.extrapolate(H[:ahead], 3, ahead) == H[ahead - 1]).all()
+
+
+@pytest.mark.parametrize("subbands", [24, 52])
 def test_a_single_path_costs_only_the_rounding_of_one_coefficient(subbands):
     H = paths_on_a_grid(np.random.default_rng(1), 20, subbands, paths=1)
     codebook = etype2.Codebook((2, 8, 4), subbands, etype2.COMBINATIONS[2])
-    assert 0.99 < link.sgcs(codebook.precoders(H)[:, :, None], H) < 1
+    assert 0.99 < link.sgcs(codebook.precoders(H)[:, :, None], H, codebook.bundle) < 1
 
 
 def test_a_report_has_no_more_beams_than_its_combination():
-    H = complex_normal(np.random.default_rng(2), (1, 13, 2, 64))
-    (W,) = etype2.Codebook((2, 8, 4), 13, etype2.COMBINATIONS[2]).precoders(H)
+    H = complex_normal(np.random.default_rng(2), (1, 52, 2, 64))
+    W = etype2.Codebook((2, 8, 4), 52, etype2.COMBINATIONS[2]).precoders(H)[0, ::4]
     assert np.linalg.matrix_rank(W.reshape(26, 32)) <= 2
     assert np.count_nonzero(np.linalg.norm(np.fft.fft(W, axis=0), axis=1) > 1e-9) <= 4

@@ -1,21 +1,30 @@
-"""A model of 5G NR's own feedback: the Release 16 enhanced Type II codebook, at rank one.
+"""A model of 5G NR's own feedback: the enhanced Type II codebook, at rank one.
 
-3GPP TS 38.214, section 5.2.2.2.5. A report writes each subband's leading eigenvector on L beams
-and M delay taps, and keeps the strongest of those coefficients. The standard leaves the search to
-the user's equipment, and this one is ours. No bit string is formed: the bits are counted.
+3GPP TS 38.214, section 5.2.2.2.5 (Release 16, up to 32 ports) and 5.2.2.2.5a (Release 19, up to
+128). A report writes each subband's leading eigenvector on L beams and M delay taps, and keeps the
+strongest of those coefficients. The standard leaves the search to the user's equipment, and this
+one is ours. No bit string is formed: the bits are counted.
 """
 
-from math import ceil, comb, log2
+from math import ceil, comb, log2, prod
 from typing import NamedTuple
 
 import numpy as np
 
+from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Grid
 from vbl_bs.signal.link import leading_directions
 
 OVERSAMPLING = 4  # O1 and O2
-MAX_SUBBANDS = 19  # of a report
+# Table 5.2.1.4-2: the blocks of a band, and the smaller subband that it allows.
+_SUBBAND_SIZES = {range(24, 73): 4, range(73, 145): 8, range(145, 276): 16}
+# (N1, N2) of tables 5.2.2.2.1-2 and 5.2.2.2.1a-1
+_PANELS = (
+    *((2, 1), (2, 2), (4, 1), (3, 2), (6, 1), (4, 2), (8, 1), (4, 3), (6, 2), (12, 1)),
+    *((4, 4), (8, 2), (16, 1), (8, 3), (6, 4), (16, 2), (8, 4), (16, 4), (8, 8)),
+)
+_FEWEST_PORTS = {2: 4, 4: 8, 6: 32}  # for each number of beams
 _AMPLITUDE_BITS, _PHASE_BITS, _REFERENCE_BITS = 3, 4, 4
 _PASSES = 8  # of choosing the taps and the subbands' free phases in turn
 
@@ -43,10 +52,11 @@ class Codebook:
     """For a panel, and a band of S resource blocks."""
 
     def __init__(self, grid: Grid, blocks: int, combination: Combination) -> None:
+        _check_panel(grid, combination)
         self.grid, self.blocks = grid, blocks
-        self.bundle = 2 ** max(ceil(log2(blocks / MAX_SUBBANDS)), 0)  # blocks in a subband
+        self.bundle = _subband_size(blocks)
         self.subbands = -(-blocks // self.bundle)  # N3
-        self.beams = min(combination.beams, grid[1] * grid[2])
+        self.beams = combination.beams
         self.taps = ceil(combination.tap_share * self.subbands)
         self.candidates = grid[0] * self.beams * self.taps
         self.kept = ceil(combination.coefficient_share * self.candidates)  # K0
@@ -115,19 +125,27 @@ class Codebook:
         return np.asarray(quantized.reshape(coefficients.shape))
 
 
-def denoise(H_ls: Array, noise_var: Array, grid: Grid) -> Array:
-    """The user's own estimate, from least squares (K, S, M, N) with errors of ``noise_var`` (K,).
+def _check_panel(grid: Grid, combination: Combination) -> None:
+    polarisations, *sides = grid
+    if polarisations != 2 or (max(sides), min(sides)) not in _PANELS:
+        panels = ", ".join(f"{columns}x{rows}" for columns, rows in _PANELS)
+        raise InputError(
+            f"the standard has no codebook for this array: use upa:COLSxROWSx2 with one of {panels}"
+        )
+    if prod(grid) < (fewest := _FEWEST_PORTS[combination.beams]):
+        raise InputError(
+            f"the standard allows {combination.beams} beams only from {fewest} ports on: "
+            "use a lower combination"
+        )
 
-    It is a Wiener filter over angle and delay, whose spectrum is measured on the same samples.
-    """
-    from scipy.ndimage import uniform_filter1d  # slow to import
 
-    axes = (1, 4, 5)
-    X = np.fft.fftn(H_ls.reshape(*H_ls.shape[:3], *grid), axes=axes, norm="ortho")
-    received = abs2(X).mean(axis=(2, 3), keepdims=True)
-    received = np.maximum(uniform_filter1d(received, 3, axis=1, mode="wrap"), 1e-300)
-    X *= np.maximum(1 - noise_var.reshape(-1, 1, 1, 1, 1, 1) / received, 0)
-    return np.fft.ifftn(X, axes=axes, norm="ortho").reshape(H_ls.shape)
+def _subband_size(blocks: int) -> int:
+    for band, size in _SUBBAND_SIZES.items():
+        if blocks in band:
+            return size
+    raise InputError(
+        f"the standard has no Type II report on {blocks} resource blocks: set subbands to 24 to 275"
+    )
 
 
 def _rotated_dfts(side: int) -> Array:

@@ -9,6 +9,7 @@ from math import prod
 from typing import Annotated, Any
 
 import numpy as np
+from einops import rearrange
 from msgspec import Meta
 from scipy import fft
 
@@ -20,6 +21,8 @@ from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2
 
 _REFITS = 4
+_ALIKE = 1e-3  # energies that differ by less may do so by rounding
+_CANDIDATES = 4  # coarse angles, around which the whole grid is searched
 _DEPENDENT = 1e-12  # a column with less of its energy outside the span of others adds nothing
 
 
@@ -67,6 +70,7 @@ class _Paths:
         fine = oversampling if sensing.grid else 1
         self.angles = tuple(side * fine if side > 1 else 1 for side in sides)
         self.subbands, self.delays = subbands, subbands * oversampling if subbands > 1 else 1
+        self.count = self.delays * prod(self.angles)
         Phi = sensing.Phi[0].reshape(-1, sensing.pilots, polarisations, *sides)
         points = polarisations * prod(self.angles) * max(self.delays, subbands * sensing.pilots)
         limits.check_memory(64 * points, "omp's grid", "lower its oversampling")
@@ -76,15 +80,34 @@ class _Paths:
         self.sounded = np.broadcast_to(sensing.Phi[0].any(axis=-1), (subbands, sensing.pilots))
         energy = abs2(self.responses).sum(axis=(0, 1))
         energy = np.where(energy > _DEPENDENT * energy.mean(), energy, np.inf)
-        matched = responses.conj() / np.sqrt(energy)
-        self._matched = matched.reshape(*Phi.shape[:2], -1).astype(np.complex64)
+        self._matched = (responses.conj() / np.sqrt(energy)).astype(np.complex64)
+        # The search starts on two points for each bin, where a path loses under 1 dB on each axis.
+        self._stride = max(fine // 2, 1)
+        every_angle = np.arange(prod(self.angles)).reshape(self.angles)
+        self._coarse = every_angle[:: self._stride, :: self._stride].ravel()
+        self._coarse_matched = self._matched.take(self._coarse, axis=-1)
+        self._coarse_delays = min(fft.next_fast_len(2 * subbands), self.delays)
 
-    def scores(self, residual: Array) -> Array:
-        """The energy of ``residual`` (S, M, T) along each path: (delays, angles)."""
-        by_angle = residual.astype(np.complex64) @ self._matched
-        by_delay = fft.fft(by_angle, self.delays, axis=0)
-        scores: Array = abs2(by_delay).reshape(self.delays, -1, prod(self.angles)).sum(axis=1)
-        return scores
+    def strongest(self, residual: Array) -> tuple[int, int, float]:
+        """The delay and angle of the path along which ``residual`` (S, M, T) has the most energy.
+
+        The third value is that energy.
+        """
+        residual = residual.astype(np.complex64)
+        coarse = _energies(residual, self._coarse_matched, self._coarse_delays).max(axis=0)
+        angles = self._around(self._coarse[np.argsort(coarse)[-_CANDIDATES:]])
+        fine = _energies(residual, self._matched.take(angles, axis=-1), self.delays)
+        # A comb cannot tell a delay from its aliases: of those, take the nearest to zero.
+        nearness = 1 - _ALIKE * abs(fft.fftfreq(self.delays))[:, None]
+        delay, place = divmod(int((fine * nearness).argmax()), len(angles))
+        return delay, int(angles[place]), float(fine[delay, place])
+
+    def _around(self, angles: Array) -> Array:
+        """These points of the grid, and those up to their coarse neighbours."""
+        steps = np.arange(1 - self._stride, self._stride)
+        across, up = np.unravel_index(angles[:, None, None], self.angles)
+        near = np.ravel_multi_index((across + steps[:, None], up + steps), self.angles, mode="wrap")
+        return np.unique(near)
 
     def columns(self, delays: Array, angles: Array) -> Array:
         """For these J paths: (J x polarisations, S x T)."""
@@ -111,6 +134,15 @@ class _Paths:
         )
 
 
+def _energies(residual: Array, matched: Array, delays: int) -> Array:
+    """Of ``residual`` (S, M, T) along ``matched`` (S or 1, T, pol, angles): (delays, angles)."""
+    by_angle = residual @ rearrange(matched, "s t pol angle -> s t (pol angle)")
+    by_delay = fft.fft(by_angle, delays, axis=0)
+    gains = rearrange(by_delay, "delay m (pol angle) -> delay (m pol) angle", pol=matched.shape[2])
+    energies: Array = abs2(gains).sum(axis=1)
+    return energies
+
+
 class _Pursuit:
     """One user's paths, and the residual of least squares on them, by Gram-Schmidt."""
 
@@ -127,12 +159,11 @@ class _Pursuit:
         if not self.growing:
             return False
         paths, (S, M, T) = self.paths, self.shape
-        scores = paths.scores(self.residual.reshape(M, S, T).swapaxes(0, 1))
-        delay, angle = divmod(int(scores.argmax()), scores.shape[1])
+        delay, angle, energy = paths.strongest(self.residual.reshape(M, S, T).swapaxes(0, 1))
         polarisations, samples = paths.responses.shape[2], paths.sounded.sum()
         left = 1 - len(self.basis) / samples  # the share of the noise that the residual holds
-        level = noise_threshold(np.array(M * polarisations), 1 / scores.size, is_real=False)
-        self.growing = bool(left > 0 and scores[delay, angle] > level * left * self.noise)
+        level = noise_threshold(np.array(M * polarisations), 1 / paths.count, is_real=False)
+        self.growing = bool(left > 0 and energy > level * left * self.noise)
         if self.growing:
             self.found.append((delay, angle))
             for column in paths.columns(np.array([delay]), np.array([angle])):

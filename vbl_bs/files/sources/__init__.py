@@ -8,7 +8,7 @@ from vbl_bs.files.sources.observation_file import ObservationFile
 from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.simulation import Simulation
 from vbl_bs.files.sources.source import Source
-from vbl_bs.files.sources.training import site_covariance
+from vbl_bs.files.sources.training import site_covariances
 
 __all__ = ["Source", "kind_of", "open_source"]
 
@@ -22,7 +22,7 @@ def open_source(config: Config, observations: str | None = None) -> Source:
     else:
         source = Simulation(config)
     if config.files.train:
-        source.keywords["covariances"] = site_covariance(config.files.train, source)
+        source.keywords |= site_covariances(config.files.train, source)
     return source
 
 

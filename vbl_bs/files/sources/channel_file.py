@@ -32,6 +32,7 @@ class ChannelFile(FileSource):
         defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}
         self.sounding: Sounding = self._sound_with(Sounding(**defaults | given), H.shape)
         self._check_spacing(given)
+        self.keywords.setdefault("drifts", self.sounding.drifts)
         self._read_uplink(H)
         self._read_users(H, layout.ports if layout else None)
 

@@ -49,30 +49,37 @@ class RayFile(FileSource):
         gain, carrier = parts["gain"], archive.load("carrier_hz")
         carrier_hz = None if carrier is None else float(carrier.flat[0])
         readers = {name: part.__getitem__ for name, part in parts.items()}
-        drops = Drops(self.label, len(gain), gain.shape, readers, carrier_hz)
+        self._drops = Drops(self.label, len(gain), gain.shape, readers, carrier_hz)
 
         given = {key: value for key, value in config.scenario.items() if key in keys}
-        scenario = RayScenario.of(drops, **{"array": self.array} | given)
+        scenario = RayScenario.of(self._drops, **{"array": self.array} | given)
+        sampling = scenario.sampling
         users, _, rx, _ = gain.shape
-        shape = users, scenario.subbands, rx, scenario.antennas
-        self.sounding: RayScenario = self._sound_with(scenario, shape)
-        self.scene_frames, self.subband_mhz = scenario.scene_frames, scenario.subband_mhz
-        self.length = len(gain) if scenario.scene_frames == 1 else None
+        shape = users, sampling.subbands, rx, sampling.antennas
+        self.sounding: Sampling = self._sound_with(sampling, shape)
+        self.scene_frames, self.subband_mhz = sampling.scene_frames, sampling.subband_mhz
+        self.length = len(gain) if sampling.scene_frames == 1 else None
         self._read_users(gain)
+        hints = {"max_doppler": sampling.max_doppler, "drifts": sampling.drifts}
+        self.keywords = hints | self.keywords
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
-        frame = self.sounding.frame(seed, index, self._own_pilots(index, Q))
+        frame = self._scenario.frame(seed, index, self._own_pilots(index, Q))
         groups = self._of_users("groups", self._groups, index // self.scene_frames)
-        return replace(frame, groups=groups, covariances=self._covariances)
+        covariances = frame.covariances if self.sounding.known_covariances else self._covariances
+        return replace(frame, groups=groups, covariances=covariances)
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
-        return self.sounding.ahead(seed, index, frames)
+        return self._scenario.ahead(seed, index, frames)
 
     def scan(self, count: int) -> None:
         super().scan(count)
-        drops = self.sounding.drops
-        for drop in range(min(drops.count, (count - 1) // self.scene_frames + 1)):
-            drops.rays(drop)
+        for drop in range(min(self._drops.count, (count - 1) // self.scene_frames + 1)):
+            self._drops.rays(drop)
+
+    @property
+    def _scenario(self) -> RayScenario:
+        return RayScenario(self._drops, self.sounding)
 
 
 def _parts(archive: Archive, chosen: Mapping[str, Choice]) -> dict[str, Framed]:

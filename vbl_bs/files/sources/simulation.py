@@ -21,7 +21,9 @@ class Simulation(Source):
         self.label = f"{s.channel} channel"
         self.scene_frames = s.scene_frames
         self.subband_mhz = s.subband_mhz if s.channel == "multipath" else None
-        hints = {"sparsity": s.sparsity, "common_sparsity": s.common_rows} if s.sparsity else {}
+        hints = {"max_doppler": s.max_doppler, "drifts": s.drifts}
+        if s.sparsity:
+            hints |= {"sparsity": s.sparsity, "common_sparsity": s.common_rows}
         self.keywords |= {"array": s.array, "clusters": s.clusters} | hints | config.estimator
         self._order_ports(s.antennas, None)
 

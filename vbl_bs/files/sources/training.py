@@ -1,9 +1,10 @@
-"""One covariance for all users, from other channels of the site."""
+"""Covariances for all users, from other channels of the site."""
 
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from einops import rearrange
 from msgspec import to_builtins
 
 from vbl_bs.errors import InputError
@@ -16,8 +17,12 @@ from vbl_bs.files.sources.source import Source
 from vbl_bs.signal.algebra import Array, hermitian, user_power
 
 
-def site_covariance(name: str, source: Source) -> Array:
-    """(N, N), the mean of h^H h over the rows h in a file, with every user at unit power."""
+def site_covariances(name: str, source: Source) -> dict[str, Array]:
+    """The means of h^H h in a file, with every user at unit power, as the estimator's keywords.
+
+    h runs over the ports for ``covariances`` (N, N). If the file has the source's band, h runs
+    over that for ``subband_covariances`` (S, S).
+    """
     archive, antennas = Archive(name, {}), source.shape[3]
     scored = source.archive.paths if isinstance(source, FileSource) else []
     source.trained_on_itself = bool(
@@ -30,16 +35,22 @@ def site_covariance(name: str, source: Source) -> Array:
         raise InputError(f"to train: {str(error).replace('--axes', '--train-axes')}") from None
     if other.shape[3] != antennas:
         raise archive.error(f"to train, give channels of {antennas} antennas, not {other.shape[3]}")
-    total = np.zeros((antennas, antennas), complex)
+    subbands = other.shape[1]
+    layouts = {"covariances": "k s m n -> (k s m) n"}
+    if subbands == source.shape[1] > 1:
+        layouts["subband_covariances"] = "k s m n -> (k m n) s"
+    totals: dict[str, Any] = dict.fromkeys(layouts, 0)
     for index in range(other.length or 1):
         H = other.ahead(0, index, 0)
         assert H is not None
         power = user_power(H)
-        rows = (H[power > 0] / np.sqrt(power[power > 0, None, None, None])).reshape(-1, antennas)
-        total += hermitian(rows) @ rows
-    if not total.any():
+        H = H[power > 0] / np.sqrt(power[power > 0, None, None, None])
+        for keyword, layout in layouts.items():
+            rows = rearrange(H, layout)
+            totals[keyword] = totals[keyword] + hermitian(rows) @ rows
+    if not totals["covariances"].any():
         raise archive.error("to train, give channels that are not all zeros")
-    return np.asarray(total * antennas / np.trace(total).real)
+    return {keyword: C * len(C) / np.trace(C).real for keyword, C in totals.items()}
 
 
 def _rays(archive: Archive, source: Source) -> Source:
