@@ -13,7 +13,7 @@ print(*project['dependencies'], sep='\n')" > /requirements.txt
 FROM ${BASE_IMAGE}
 # Docker gives a new volume the owner of its mount point, so make those here.
 RUN useradd --create-home --uid 10001 --user-group station \
-    && install -d -o station -g station -m 700 /keys/ccu /keys/pu /keys/client \
+    && install -d -o station -m 700 /keys/ccu /keys/pu /keys/client \
     && install -d -o station /results
 
 # The dependencies come before the package, so that a change to the code leaves their layer alone.

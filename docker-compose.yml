@@ -16,8 +16,12 @@ x-after-keygen: &after-keygen
 # What docker/as-owner needs to become the user, and init to pass signals on to that user.
 x-switch-user: &switch-user [SETUID, SETGID, KILL]
 
-x-plugin: &plugin
+x-mount: &mount
   type: bind
+  bind: {create_host_path: false} # or a mistyped name would become a folder that root owns
+
+x-plugin: &plugin
+  <<: *mount
   source: ${PLUGIN:-/dev/null}
   target: /plugin.py
   read_only: true
@@ -28,7 +32,8 @@ services:
     build:
       context: .
       args: [BASE_IMAGE]
-    entrypoint: [sh, -c, "vbl-bs keygen /keys --keep && chmod -R g+rX /keys/*"]
+    # The group may read a key, for the services that run as the user.
+    entrypoint: [sh, -ec, "vbl-bs keygen /keys --keep; chgrp -R station /keys/*; chmod -R g+rX /keys/*"]
     network_mode: none
     volumes: ["ccu-key:/keys/ccu", "pu-key:/keys/pu", "client-key:/keys/client"]
 
@@ -67,7 +72,7 @@ services:
       PLUGIN: ${PLUGIN:-}
     volumes:
       - client-key:/keys/client:ro
-      - {type: bind, source: "${FOLDER:-.}", target: /results}
+      - {<<: *mount, source: "${FOLDER:-.}", target: /results}
       - *plugin
     depends_on:
       <<: *after-keygen

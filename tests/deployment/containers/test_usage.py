@@ -113,6 +113,13 @@ def test_a_job_works_in_another_folder_and_passes_on_its_status(standing, tmp_pa
     assert "no config my cell.toml" in standing.compose(*job, "run", "my cell.toml", status=2)
 
 
+@pytest.mark.parametrize("variable", ["FOLDER", "PLUGIN"])
+def test_a_mistyped_path_is_refused_and_not_created(project, variable):
+    output = project.compose("run", "--rm", "--no-deps", "job", status=1, **{variable: "typo"})
+    assert "does not exist" in output
+    assert not (project.folder / "typo").exists()
+
+
 def test_an_edited_plug_in_is_refused_until_the_pus_restart(project):
     plug_in = project.folder / "mine.py"
     source = (ROOT / "examples/shared_sbl.py").read_text()
