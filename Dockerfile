@@ -22,6 +22,8 @@ RUN pip install --no-cache-dir --requirement /usr/local/share/vbl-bs/requirement
     && find /usr/local/lib -type d -name tests -prune -exec rm -r {} +
 COPY --from=package /package /
 
+# As in a local station: keep freed arrays, or each frame faults their pages in again.
+ENV MALLOC_MMAP_THRESHOLD_=33554432 MALLOC_TRIM_THRESHOLD_=67108864
 USER 10001
 WORKDIR /results
 ENTRYPOINT ["vbl-bs"]
