@@ -199,3 +199,17 @@ def test_gaps_and_the_calibration_survive_the_death_of_a_pu_and_of_the_ccu():
             np.testing.assert_allclose(hit.H_ahead, clean.H_ahead)
             assert (hit.calibration, hit.memory.states) == (clean.calibration, clean.memory.states)
             assert {3: "replay", 5: "ccu-lost"}.get(index) in [None, *kinds(hit)]
+
+
+@pytest.mark.parametrize("kind", ["real", "own pilots"])
+def test_frames_with_and_without_gaps_share_a_batch(seen, monkeypatch, kind):
+    frame = replace(sounded(0, "abcdef", own_pilots=kind == "own pilots"), groups=None)
+    frame = replace(frame, R=frame.R.real, Q=frame.Q.real) if kind == "real" else frame
+    frames = [frame, holed(frame, SAMPLES), holed(frame, GAPS["report"])]
+    settings = {"algorithm": "radio-probe", "array": "none", "clusters": 1}
+    alone = list(vbl_bs.stream(frames, **settings))
+    monkeypatch.setattr(vbl_bs.estimators.registry.lookup("radio-probe"), "batch", 3)
+    for one, other in zip(vbl_bs.stream(frames, **settings), alone, strict=True):
+        np.testing.assert_allclose(one.H_hat, other.H_hat)
+        assert (one.calibration, one.events) == (other.calibration, other.events)
+    assert seen[-1].job.frames == 3
