@@ -93,6 +93,15 @@ def test_a_hopping_comb_sounds_every_subband_in_turn():
     frames = Scenario(**SMALL, comb=4, comb_hopping=True).frames(5)
     sounded = [np.flatnonzero(frame.Q.any(axis=(1, 2))).tolist() for frame in frames]
     assert sounded == [[0, 4, 8], [1, 5, 9], [2, 6], [3, 7], [0, 4, 8]]
+    assert open_source(Config.parse(SMALL | {"comb": 4, "comb_hopping": True})).pilots_vary
+
+
+def test_the_genie_of_rows_is_told_only_what_is_true():
+    assert Scenario(port_gain_db=1).frame().support is None
+    assert Scenario(lost_reports=0.1).frame().variances is None
+    ideal, drifting = Scenario().frame(), Scenario(sounding_gain_db=3).frame()
+    gains = abs2(drifting.H / ideal.H)[:, 0]
+    np.testing.assert_allclose(drifting.variances, ideal.variances * gains)
 
 
 @pytest.fixture

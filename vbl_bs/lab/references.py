@@ -88,7 +88,9 @@ def _fields(frame: Frame, name: str) -> dict[str, Any]:
 def _told(frame: Frame, name: str, array: str) -> Estimate:
     truth, solve = TOLD[name]
     if getattr(frame, truth) is None:
-        raise InputError(f"these channels have no true {truth} to be told: remove {name}")
+        raise InputError(
+            f"{name} has no true {truth} to be told on these channels and this radio: remove it"
+        )
     if truth != "H" and np.isnan(frame.R).any():
         raise InputError(f"{name} cannot take missing samples on this channel: remove it")
     return Estimate(H_hat=solve(frame, array), **_fields(frame, name))

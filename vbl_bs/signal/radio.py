@@ -63,6 +63,12 @@ class Radio(Struct, frozen=True, kw_only=True):
         """Whether each sounding has its own phase, timing or gain."""
         return any(self._sounding_spreads)
 
+    @property
+    def spoils(self) -> bool:
+        """Whether some samples are missing, or hold more than the channel and the noise."""
+        gaps = self.lost_reports, self.missing_subbands, self.antenna_switching
+        return any((*gaps, self.interfered_subbands, self.garbled_reports))
+
     def port_gains(self, seed: int, subbands: int, antennas: int) -> Array:
         """(S, N): what each port multiplies the channel by. Ideal ones give a real 1, (1, 1)."""
         if self.calibrated:

@@ -10,7 +10,7 @@ from msgspec.structs import force_setattr
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError
-from vbl_bs.signal.algebra import Array, complex_normal
+from vbl_bs.signal.algebra import Array, abs2, complex_normal
 from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.draws import Draw
 from vbl_bs.signal.frame import Frame
@@ -118,8 +118,11 @@ class Scenario(Sampling, frozen=True, kw_only=True):
             power = self.common_rows / self.antennas
             Q = self._node_pilots(seed, index) if Q is None else Q
         frame = replace(self.observe(H, seed, index, Q, power), groups=self.groups)
-        # Unequal ports spread each row over all the others.
-        return replace(frame, support=support, variances=variances) if self.calibrated else frame
+        if not self.calibrated:  # unequal ports spread each row over all the others
+            return frame
+        if variances is None or self.spoils:  # the genie of rows takes every sample for good
+            return replace(frame, support=support)
+        return replace(frame, support=support, variances=variances * abs2(frame.drift[:, :1]))
 
     def truth(self, seed: int, index: int, ahead: float = 0) -> Truth:
         """The channel (K, S, M, N) of frame ``index``, or for moving users ``ahead`` frames on.

@@ -53,6 +53,8 @@ class Sounding(Radio, frozen=True, kw_only=True):
         for key, value in asdict(checked).items():
             force_setattr(self, key, value.strip().lower() if isinstance(value, str) else value)
         super().__post_init__()
+        if self.comb_hopping:  # frames then differ in Q
+            force_setattr(self, "fresh_pilots", True)
         self._choose("pilot_kind", *PILOT_KINDS)
         self._choose("subband_pilots", "same", "different", "scrambled")
         limits.check_count("pilots", self.pilots)
@@ -94,9 +96,8 @@ class Sounding(Radio, frozen=True, kw_only=True):
         rise, garbled = self.disturbances(seed, index, users, subbands)
         disturbance = noise_var[:, None] * rise
         rng = Draw.NOISE.rng(seed, index)
-        noise = (
-            complex_normal(rng, R.shape) if R.dtype.kind == "c" else rng.standard_normal(R.shape)
-        )
+        is_real = R.dtype.kind != "c"
+        noise = rng.standard_normal(R.shape) if is_real else complex_normal(rng, R.shape)
         R = R + np.sqrt(disturbance)[..., None, None] * noise
         R[garbled] = (np.sqrt(signal + noise_var)[:, None, None, None] * noise)[garbled]
         disturbance[garbled] = np.inf

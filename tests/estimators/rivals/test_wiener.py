@@ -118,6 +118,24 @@ def test_kalman_knows_its_error_whatever_the_quantizer(bits):
     assert abs(10 * np.log10(np.median(last.error_var / errors))) < 2
 
 
+def test_covariances_in_single_precision_do_for_noiseless_samples():
+    single = {name: PRIORS[name].astype(np.complex64) for name in list(PRIORS)[:2]}
+    Q = complex_normal(np.random.default_rng(0), (N, N))
+    H = np.einsum("s,n->sn", BAND[0], PORTS[0])[None, :, None]
+    estimate = vbl_bs.estimate(
+        H @ Q, Q, 0, [0], axes="user,subband,rx,pilot", algorithm="lmmse", bits=None, **single
+    )
+    assert gap_db(estimate.H_hat, H) < -60
+
+
+def test_training_rays_are_given_the_runs_own_panel():
+    keys = WALKING | {"train": "sample:umi-rays", "subbands": 1}
+    usual = open_source(Config.parse(keys | {"array": "upa:7x2x2"})).keywords["covariances"]
+    wide = open_source(Config.parse(keys | {"column_spacing": 1})).keywords["covariances"]
+    every_second = np.arange(28).reshape(2, 7, 2)[:, ::2].ravel()
+    assert gap_db(wide, usual[np.ix_(every_second, every_second)]) < -25
+
+
 def test_training_gives_lmmse_the_delays_too():
     keys = WALKING | {"known_covariances": False, "train": "sample:umi-rays", "pilots": 4}
     source = open_source(Config.parse(keys | {"channels": "sample:munich-rays"}))

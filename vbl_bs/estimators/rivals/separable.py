@@ -32,7 +32,11 @@ class Prior(NamedTuple):
         """It is flat wherever the problem has no covariance."""
 
         def own(covariances: Array | None, size: int) -> Array:
-            return np.eye(size) if covariances is None else covariances[user % len(covariances)]
+            if covariances is None:
+                return np.eye(size)
+            # Rounding leaves a covariance of low rank with eigenvalues below zero.
+            values, vectors = np.linalg.eigh(covariances[user % len(covariances)])
+            return np.asarray(vectors * np.maximum(values, 0) @ hermitian(vectors))
 
         ports = own(problem.covariances, problem.sensing.rows)
         return cls(ports, own(problem.subband_covariances, problem.Y.shape[1]), max_doppler)

@@ -16,6 +16,8 @@ from vbl_bs.files.sources.ray_file import RayFile, holds_rays
 from vbl_bs.files.sources.source import Source
 from vbl_bs.signal.algebra import Array, hermitian, user_power
 
+_GEOMETRY = ("column_spacing", "row_spacing", "subarray", "downtilt_deg")
+
 
 def site_covariances(name: str, source: Source) -> dict[str, Array]:
     """The means of h^H h in a file, with every user at unit power, as the estimator's keywords.
@@ -57,6 +59,7 @@ def _rays(archive: Archive, source: Source) -> Source:
     _, subbands, _, antennas, _ = source.shape
     keys: dict[str, Any] = {"array": source.array, "antennas": antennas, "subbands": subbands}
     keys |= {"subband_mhz": source.subband_mhz} if source.subband_mhz else {}
+    keys |= {key: value for key, value in source.config.scenario.items() if key in _GEOMETRY}
     return RayFile(archive, Config.parse(keys))
 
 
