@@ -54,6 +54,18 @@ def test_each_sounding_of_each_user_has_its_own_phase_gain_and_timing():
     assert not Scenario(port_phase_deg=20, lost_reports=0.1).drifts
 
 
+@pytest.mark.parametrize("fault", ["lost_reports", "garbled_reports"])
+def test_a_sounding_that_nobody_saw_keeps_the_drift_of_the_last_that_arrived(fault):
+    keys = SMALL | {"sounding_phase_deg": 360, "sounding_timing_ns": 30}
+    expected = Scenario(**keys).frame().drift
+    for own, frame in zip(
+        *(Scenario(**keys, **{fault: p}).frames(4) for p in (0, 0.5)), strict=True
+    ):
+        arrived = np.isfinite(frame.R[:, 0, 0, 0] + frame.disturbance[:, 0])
+        expected[arrived] = own.drift[arrived]
+        np.testing.assert_array_equal(frame.drift, expected)
+
+
 def test_gaps_are_nan_and_leave_the_other_samples_as_they_were():
     whole = Scenario(**SMALL).frame(0, 1).R
     lost, missing, switched = (

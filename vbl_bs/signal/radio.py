@@ -16,6 +16,7 @@ Share = Annotated[float, Meta(ge=0, le=1)]
 Degrees = Annotated[float, Meta(ge=0, le=1e6)]
 Decibels = Annotated[float, Meta(ge=0, le=40)]
 Nanoseconds = Annotated[float, Meta(ge=0, le=1e9)]
+_LONGEST_SILENCE = 100  # frames: nothing of a channel is known for longer
 
 
 def radio_gains(ports: Array, drift: Array) -> Array:
@@ -81,11 +82,22 @@ class Radio(Struct, frozen=True, kw_only=True):
         return gains.T
 
     def drift(self, seed: int, index: int, users: int, subbands: int) -> Array:
-        """(K, S): likewise for each user's sounding in frame ``index``."""
+        """(K, S): likewise for each user's sounding in frame ``index``.
+
+        Nobody can know that of a report that is lost or garbled. The channel then keeps the drift
+        of the last that arrived, as a prediction does, so that an estimate can be scored.
+        """
         if not self.drifts:
             return np.ones((1, 1))
-        rng = Draw.DRIFT.rng(seed, index)
-        return self._responses(rng, users, subbands, *self._sounding_spreads)
+        drift, unknown = np.ones((users, subbands), complex), np.ones(users, bool)
+        for earlier in range(index, -1, -1)[:_LONGEST_SILENCE]:
+            rng = Draw.DRIFT.rng(seed, earlier)
+            drift[unknown] = self._responses(rng, users, subbands, *self._sounding_spreads)[unknown]
+            _, garbled = self.disturbances(seed, earlier, users, subbands)
+            unknown &= garbled | self.gaps(seed, earlier, users, subbands, 1).all(axis=(1, 2))
+            if not unknown.any():
+                break
+        return drift
 
     def as_seen(self, H: Array, seed: int, index: int) -> Array:
         """H (K, S, M, N) through the ports, with the phase, timing and gain of frame ``index``."""
