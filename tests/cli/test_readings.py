@@ -8,12 +8,15 @@ import pytest
 
 from tests.support.saving import SAVERS, save_mat5
 from vbl_bs import Scenario, nmse_db
+from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
-from vbl_bs.files.inspection.advice import advise
+from vbl_bs.files.inspection.checks import check_reading
+from vbl_bs.files.inspection.search import best_reading
 from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import complex_normal
 
 QUICK = "--algorithm sbl --set max_rounds=1 --set grouping=random"
+AXES = "frame", "user", "subband", "rx", "tx"
 
 
 @cache
@@ -39,6 +42,12 @@ def offered(cli, line):
     return options
 
 
+def inspected(cli, line):
+    """The options that inspect adds, or None if it gives no command."""
+    command = cli.json(f"inspect {line}")["command"]
+    return command and command.partition(line.split()[0])[2].strip()
+
+
 def first_axes(cli, line):
     return re.search(r"--axes (\S+)", cli.refusal(line))[1]
 
@@ -52,18 +61,59 @@ def test_one_users_resource_grid_is_refused_with_the_right_order(cli, axes):
     assert first_axes(cli, "run --channels H.npy") == axes
 
 
+def test_a_resource_grid_whose_shape_raises_no_doubt_draws_a_note(cli):
+    np.save("H.npy", uma(subbands=50, subband_mhz=0.03)[0, 7])
+    assert "one user's subcarriers" in notes(cli, "run --channels H.npy")[0]
+
+
 @pytest.mark.parametrize(("rx", "tx"), [(16, 64), (4, 32), (8, 128)])
-def test_the_drops_of_one_link_are_offered_first_as_such(cli, rx, tx):
+def test_the_drops_of_one_link_are_refused_and_draw_no_wrong_advice(cli, rx, tx):
     link = {"users": 1, "clusters": 1, "user_antennas": rx, "antennas": tx, "support_frames": 0}
     frames = Scenario(channel="multipath", **link).frames(51)
     save_mat5("a.mat", hest=np.stack([frame.H[0] for frame in frames], axis=2))
-    assert first_axes(cli, "run --channels a.mat") == "rx,tx,frame"
+    assert "ambiguous" in cli.refusal("run --channels a.mat")
+    assert inspected(cli, "a.mat") in (None, "--axes rx,tx,user")
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (6, 2, 64),
+        (100, 2, 64),
+        (128, 1, 32),
+        (20, 16, 64),
+        (32, 2, 100),
+        (24, 14, 2, 64),
+        (5, 1, 8),
+    ],
+)
+@pytest.mark.parametrize("resemblance", [0, 30])
+def test_the_documented_order_runs_however_alike_the_users_are(cli, shape, resemblance):
+    H = noise(*shape) + resemblance * np.exp(0.7j * np.arange(shape[-1]))
+    Q = noise(shape[-1], shape[-1] // 2)
+    np.savez("a.npz", R=H @ Q, Q=Q, H=H)
+    np.savez("conjugate.npz", R=H @ Q.conj(), Q=Q, H=H)
+    for line in ("run --channels a.npz --frames 1", "estimate a.npz"):
+        assert not [note for note in notes(cli, line) if "above 0 dB" not in note]
+    axes = "frame," * (len(shape) - 3) + "user,rx,pilot"
+    assert offered(cli, f"estimate conjugate.npz --axes {axes}") == "--conjugate Q"
 
 
 def test_named_axes_are_kept_but_remarked_on(cli):
     np.save("H.npy", uma(antennas=32)[0, :16])
-    assert offered(cli, "run --channels H.npy --axes tx,rx,user") == "--axes user,rx,tx"
-    assert "station has 2 antennas" in notes(cli, "run --channels H.npy --axes user,tx,rx")[1]
+    assert "station has 2 antennas" in notes(cli, "run --channels H.npy --axes user,tx,rx")[0]
+
+
+@pytest.mark.parametrize(
+    "axes",
+    ["tx,rx,user", "rx,tx,user", "tx,user,frame", "user,rx,tx,subband", "rx,tx,subband,user"],
+)
+def test_inspect_tells_the_axes_by_elimination(cli, axes):
+    H = uma(3, subbands=26)
+    part = tuple(slice(None) if axis in axes else 0 for axis in AXES)
+    present = [axis for axis in AXES if axis in axes]
+    save_mat5("a.mat", H=H[part].transpose([present.index(axis) for axis in axes.split(",")]))
+    assert inspected(cli, "a.mat") == f"--axes {axes}"
 
 
 @pytest.mark.parametrize("users", [1, 6])
@@ -75,9 +125,8 @@ def test_an_uplink_is_told_how_to_be_read(cli, users):
     assert (cli.result(f"{line} --axes {first_axes(cli, line)} {QUICK}")[1]["H"] == H).all()
 
 
-@pytest.mark.parametrize("real_pilots", [False, True])
-def test_real_and_imaginary_parts_may_be_an_axis_of_r_and_q(cli, real_pilots):
-    H, Q = uma()[0, :, 0], noise(64, 48).real if real_pilots else noise(64, 48)
+def test_real_and_imaginary_parts_may_be_an_axis_of_r_and_q(cli):
+    H, Q = uma()[0, :, 0], noise(64, 48)
     R = H @ Q
     np.savez("whole.npz", R=R[:, None], Q=Q)
     np.savez("R.npz", R=np.stack([R.real, R.imag], axis=1), Q=Q)
@@ -95,7 +144,16 @@ def test_real_and_imaginary_parts_may_be_two_variables_or_an_axis_of_h(cli):
     assert offered(cli, "run --channels a.npz --var H=h_re") == "--var H=h_re,h_im"
     assert (cli.result(f"run --channels a.npz --var H=h_re,h_im {QUICK}")[1]["H"] == H).all()
     np.save("b.npy", np.stack([H.real, H.imag]))
-    assert offered(cli, "run --channels b.npy") == "--axes part,user,rx,tx"
+    np.save("halves.npy", np.concatenate([H.real, H.imag], axis=-1))
+    np.save("turns.npy", H.view(float))
+    found = {
+        "b": "part,user,rx,tx",
+        "halves": "'user,rx,(part tx)'",
+        "turns": "'user,rx,(tx part)'",
+    }
+    for name, axes in found.items():
+        assert notes(cli, f"run --channels {name}.npy")[0].startswith(f"{name} is real")
+        assert (cli.result(f"run --channels {name}.npy --axes {axes} {QUICK}")[1]["H"] == H).all()
 
 
 def test_inspect_finds_the_parts_at_the_end_of_r_and_q(cli):
@@ -124,7 +182,30 @@ def test_a_null_subcarrier_is_named_with_the_list_that_skips_it(cli):
     assert offered(cli, "run --channels H.npy") == "--select subband=0:4,5:9"
 
 
-@pytest.mark.parametrize("truth", ["", "--var H="])
+@pytest.mark.parametrize(("size", "mhz"), [(52, 0.36), (64, 0.03), (133, 0.12)])
+@pytest.mark.parametrize("users", [1, 20])
+def test_subbands_in_the_ffts_order_are_named_with_the_list_that_sorts_them(cli, size, mhz, users):
+    H = uma(antennas=16, subbands=size, subband_mhz=mhz)[:, :users]
+    np.save("H.npy", np.fft.ifftshift(H, axes=2))
+    options = offered(cli, "run --channels H.npy")
+    assert (cli.result(f"run --channels H.npy {options} {QUICK}")[1]["H"] == H).all()
+
+
+@pytest.mark.parametrize("junk", [0, 0.005, 1, 30])
+@pytest.mark.parametrize(
+    ("order", "kept"), [(np.asarray, "6:32,33:59"), (np.fft.ifftshift, "38:64,1:27")]
+)
+@pytest.mark.parametrize("command", ["run --channels", "estimate"])
+def test_junk_on_the_guards_is_named_with_the_list_that_skips_it(cli, junk, order, kept, command):
+    H = uma(antennas=8, subbands=64, subband_mhz=0.06)[:, :3].copy()
+    unused = [*range(6), 32, *range(59, 64)]
+    H[:, :, unused] = junk * noise(1, 3, 12, 2, 8)
+    H, Q = H[:, :, order(np.arange(64))], noise(8, 4)
+    np.savez("a.npz", **({"R": H @ Q, "Q": Q} if command == "estimate" else {"H": H}))
+    assert offered(cli, f"{command} a.npz") == f"--select subband={kept}"
+    assert inspected(cli, "a.npz") == f"--select subband={kept}"
+
+
 @pytest.mark.parametrize(
     ("made", "options"),
     [
@@ -134,16 +215,15 @@ def test_a_null_subcarrier_is_named_with_the_list_that_skips_it(cli):
         (lambda H, Q: H @ Q.conj().T, "--conjugate Q --pilot-axes pilot,tx"),
     ],
 )
-def test_the_convention_of_r_is_named(cli, made, options, truth):
+def test_the_convention_of_r_is_named(cli, made, options):
     H, Q = uma()[0], np.linalg.qr(noise(64, 64))[0]
-    np.savez("in.npz", R=made(H, Q) + 0.05 * noise(*H.shape), Q=Q, H=H, noise_var=0.0025)
-    line = f"estimate in.npz {truth}"
-    if truth and options == "--conjugate Q,R":  # conj(H) is as good a channel as H
-        assert not notes(cli, line)
-        return
-    assert offered(cli, line) == options
-    assert any("above 0 dB" in note for note in notes(cli, line)) != bool(truth)
-    assert nmse_db(cli.result(f"{line} {options} --algorithm sbl")[1]["H_hat"], H) < -15
+    R = made(H, Q) + 0.05 * noise(*H.shape)
+    np.savez("in.npz", R=R, Q=Q, H=H, noise_var=0.0025)
+    assert offered(cli, "estimate in.npz") == options
+    assert "above 0 dB" in notes(cli, "estimate in.npz")[1]
+    assert nmse_db(cli.result(f"estimate in.npz {options} --algorithm sbl")[1]["H_hat"], H) < -15
+    np.savez("blind.npz", R=R, Q=Q)  # conj(H) is as good a channel as H
+    assert inspected(cli, "blind.npz") == ("" if options == "--conjugate Q,R" else options)
 
 
 def test_pilots_of_another_scale_than_in_r_are_remarked_on(cli):
@@ -152,15 +232,15 @@ def test_pilots_of_another_scale_than_in_r_are_remarked_on(cli):
     assert "R is 0.125 times H @ Q" in notes(cli, "estimate in.npz")[0]
 
 
-@pytest.mark.parametrize("command", ["run --channels in.npz", "estimate in.npz --var H="])
-def test_a_simulators_steering_vectors_are_told_to_be_conjugated(cli, command):
+@pytest.mark.parametrize("observed", [False, True])
+def test_a_simulators_steering_vectors_are_told_to_be_conjugated(cli, observed):
     places = np.random.default_rng(0).uniform(-8, 8, (48, 2))
     angles = np.linspace(-1, 1, 96)
     steering = np.exp(2j * np.pi * places @ [np.cos(angles), np.sin(angles)])
     H, Q = (noise(8, 2, 96) * (abs(noise(8, 1, 96)) > 1.7)) @ steering.T, noise(48, 32)
-    np.savez("in.npz", H=H, Q=Q, R=H @ Q)
+    np.savez("in.npz", **({"Q": Q, "R": H @ Q} if observed else {"H": H}))
     np.save("a.npy", steering)
-    assert offered(cli, f"{command} --dictionary a.npy") == "--conjugate dictionary"
+    assert inspected(cli, "in.npz --dictionary a.npy").endswith("--conjugate dictionary")
 
 
 @pytest.mark.parametrize(
@@ -175,7 +255,7 @@ def test_a_simulators_steering_vectors_are_told_to_be_conjugated(cli, command):
 def test_the_panel_and_its_port_order_are_found(cli, order, given, options):
     ports = np.arange(64).reshape(2, 8, 4).transpose(order).ravel()
     np.save("H.npy", uma(2, array="upa:8x4x2")[..., ports])
-    assert offered(cli, f"run --channels H.npy {given}") == options
+    assert cli.json(f"inspect H.npy {given}")["notes"][0].endswith(f"use {options}")
 
 
 @pytest.mark.parametrize(
@@ -184,19 +264,44 @@ def test_the_panel_and_its_port_order_are_found(cli, order, given, options):
         (lambda H: np.fft.fft(H, norm="ortho"), "--domain angle"),
         (lambda H: np.fft.ifft(H, axis=2, norm="ortho"), "--domain delay"),
         (lambda H: H / 16 + 0.5 + 0.5j, "--offset 0.5+0.5j"),
-        (lambda H: noise(*H.shape) * 10 ** (0.3 * noise(32).real), "--array none"),
+        (lambda H: noise(*H.shape) * 10 ** (0.3 * noise(32).real), ""),
     ],
 )
-def test_a_channel_that_was_transformed_is_remarked_on(cli, stored, options):
+def test_a_channel_that_was_transformed_is_found_by_inspect(cli, stored, options):
     np.save("H.npy", stored(uma(antennas=32, subbands=16)))
-    assert offered(cli, "run --channels H.npy") == options
+    assert inspected(cli, "H.npy") == options
+    assert not [note for note in notes(cli, f"run --channels H.npy {options}") if "--" in note]
 
 
-def test_samples_that_are_already_cut_to_one_bit_are_remarked_on(cli):
-    Q = noise(64, 32)
-    R = uma()[0] @ Q
-    np.savez("in.npz", R=np.sign(R.real) + 1j * np.sign(R.imag), Q=Q)
-    assert "cut it to 1 bit." in notes(cli, "estimate in.npz")[0]
+def test_a_recording_of_one_user_close_to_an_uneven_line_says_nothing_of_the_array(cli):
+    ports, steps = np.arange(64) / 2, np.arange(11)[:, None, None]
+    distance = np.hypot(ports - 9 - 0.1 * steps, 30)
+    H = np.exp(-2j * np.pi * distance * (1 + np.arange(100)[:, None] / 13000))
+    H = H * np.repeat(noise(4), 16) * np.tile([1, 0.4j], 32)
+    np.save("H.npy", H[:, None, :, None])
+    assert inspected(cli, "H.npy") == ""
+    assert "cannot tell the array" in cli.text("inspect H.npy")
+
+
+def test_a_wifi_cards_subcarriers_are_not_taken_for_antennas(cli):
+    H = uma(30, antennas=3, subbands=56, subband_mhz=0.3125, speed_kmh=3)[:, :1]
+    np.save("H.npy", H)
+    np.save("other.npy", H[:, 0].transpose(0, 3, 1, 2))
+    assert (inspected(cli, "H.npy"), inspected(cli, "other.npy")) == ("", None)
+    assert not notes(cli, "run --channels H.npy --frames 1")
+
+
+@pytest.mark.parametrize("name", ["result.npz", "result.mat", "result.h5"])
+def test_inspect_says_that_a_result_is_one(cli, name):
+    np.savez("in.npz", R=uma()[0] @ noise(64, 32), Q=noise(64, 32))
+    cli.text(f"estimate in.npz {QUICK} -o {name}")
+    report = cli.json(f"inspect {name}")
+    assert (report["command"], "is a result" in report["notes"][0]) == (None, True)
+    assert "is a result" in cli.refusal(f"run --channels {name}")
+    cli.text(f"run small.toml {QUICK} -o {name}")
+    report = cli.json(f"inspect {name}")
+    assert report["command"] == f"vbl-bs estimate {name}"
+    assert "is a result" in report["notes"][0]
 
 
 @pytest.mark.parametrize("name", SAVERS)
@@ -205,7 +310,7 @@ def test_inspect_undoes_several_conventions_at_once(cli, name):
     stored = np.fft.ifft2(H, axes=(1, 3)).transpose(0, 2, 3, 1)[:, 0] + 0.5 + 0.5j
     SAVERS[name](name, x_real=stored.real, x_imag=stored.imag, speed=3.0)
     assert re.search(r"x_imag +\(20, 32, 24\) +real", cli.text(f"inspect {name}"))
-    command = cli.json(f"inspect {name}")["command"]
+    command = cli.json(f"inspect {name} --axes user,tx,subband")["command"]
     assert "H=x_real,x_imag" in command
     assert "--offset 0.5+0.5j" in command
     assert "--domain angle,delay" in command
@@ -255,4 +360,6 @@ def test_a_right_reading_draws_no_note(tmp_path, seed):
     )
     readings = [({"channels": path}, None), ({}, path), ({"variables.H": ""}, path)]
     for reading, observations in readings:
-        assert not advise(open_source(Config.parse(reading), observations)), (keys, reading)
+        assert not check_reading(open_source(Config.parse(reading), observations)), (keys, reading)
+    for given in ({}, {"variables.H": ""}, {"variables.R": ""}):
+        assert best_reading(Archive(path, {}), given).reading == given, keys

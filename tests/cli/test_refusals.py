@@ -42,7 +42,7 @@ ARRAYS = observations(small_frames(3))
         ("run --layout sionna", "no file of channels"),
         ("run --plugin absent.py", "absent.py"),
         ("run --unheard-of", "--unheard-of"),
-        ("run absent.toml", "one of multipath, nr, nr-moving, panel"),
+        ("run absent.toml", "one of multipath, nr, nr-moving, nr-real"),
         ("run in.npz", "not UTF-8"),
         ("run -o out.csv", ".npz, .mat"),
         ("run -o absent/out.npz", "create that folder"),
@@ -119,9 +119,9 @@ def test_a_huge_array_is_refused_from_its_header(cli, shape, cause):
     assert cause in cli.refusal("run --channels huge.npz")
 
 
-def test_a_nan_in_the_last_frame_is_named_in_matlabs_terms_and_nothing_is_written(cli):
+def test_an_infinity_in_the_last_frame_is_named_in_matlabs_terms_and_nothing_is_written(cli):
     R = ARRAYS["R"].copy()
-    R[2, 0, 1, 4] = np.nan
+    R[2, 0, 1, 4] = np.inf
     save_mat5("in.mat", **ARRAYS | {"R": R})
     assert "R(3, 1, 2, 5) is" in cli.refusal("estimate in.mat -o out.mat")
     assert not Path("out.mat").exists()

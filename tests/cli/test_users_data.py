@@ -167,6 +167,7 @@ def test_noise_in_db_is_refused_or_remarked_on(estimate):
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(("name", "index"), [("R", (5, 1, 7)), ("Q", (9, 2)), ("noise_var", (6,))])
 def test_a_value_that_is_not_finite_is_named(estimate, name, index, value):
+    value = complex(value, np.inf) if name == "R" else value  # where NaN alone is a gap
     array = np.array(getattr(FRAME, name))
     array[index] = value
     with pytest.raises(vbl_bs.InputError) as refusal:

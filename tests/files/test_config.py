@@ -13,7 +13,7 @@ CLEAN = '[scenario]\nsnr_db = 10.0\npilots = 40\n[estimator]\nalgorithm = "dvbl"
 
 def meaning(config):
     source = open_source(config)
-    return source.scenario, Settings.parse(**source.keywords).algorithm
+    return source.sounding, Settings.parse(**source.keywords).algorithm
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,17 @@ import sys
 from html.parser import HTMLParser
 from pathlib import Path
 
+import numpy as np
 import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.lines import Line2D
+from scipy.spatial.distance import pdist
 
 from vbl_bs.estimators import registry
 from vbl_bs.files.paths import CONFIGS
 from vbl_bs.lab.drawing.plots import draw
-from vbl_bs.lab.drawing.styles import STYLES
+from vbl_bs.lab.drawing.styles import styles_of
+from vbl_bs.lab.labels import ALGORITHMS
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.reproduction import load_figures
 from vbl_bs.lab.study import Study
@@ -53,9 +58,17 @@ def test_every_shipped_config_is_a_valid_sweep():
         assert len(Sweep(Study.load(path)).cases) > 1
 
 
-def test_each_algorithm_has_its_own_colour_and_marker():
-    assert set(registry._BUILT_IN) <= set(STYLES)
-    assert all(len(set(field)) == len(STYLES) for field in zip(*STYLES.values(), strict=True))
+def test_the_curves_of_a_figure_differ_in_hue_and_have_solid_markers():
+    assert set(registry._BUILT_IN) <= set(ALGORITHMS)
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        styles = styles_of(["dvbl-plus", *rng.permutation([*ALGORITHMS, "mine", "yours"])[:7]])
+        colours = np.array([to_rgb(style["color"]) for style in styles.values()])
+        assert pdist(colours).min() > 0.25
+        assert len(
+            {style["marker"] for style in styles.values()} & {*Line2D.filled_markers}
+        ) == len(styles)
+        assert styles["dvbl-plus"] == {"color": "#d7191c", "marker": "o"}
 
 
 def test_reproduce_gathers_figures_on_a_page_that_loads_nothing(lab):
@@ -93,7 +106,7 @@ def test_panels_are_labelled_and_the_legend_covers_none(lab, no_plots):
         assert not figure.legends[0].get_window_extent().overlaps(axes.get_tightbbox())
         assert [list(line.get_xdata()) for line in axes.lines] == [[0, 20]] * 2
         assert [line.get_color() for line in axes.lines] == [
-            STYLES[name].colour for name in ("sbl", "dvbl")
+            styles_of([name])[name]["color"] for name in ("sbl", "dvbl")
         ]
 
 

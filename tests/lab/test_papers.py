@@ -1,6 +1,8 @@
 """Figures and tables that go into a paper."""
 
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -88,15 +90,54 @@ def test_the_wide_table_has_the_means_and_is_printed(lab, no_plots, monkeypatch)
     table = Path("out/table.md").read_text()
     assert cells(table) == ["SNR (dB)", "-5", "20", "Per-user SBL", b, a, "Oracle LS", d, c]
     assert printed[0] == table
-    assert (
-        f"Oracle LS & {d} & {c} \\\\".replace("& -", "& $-$") in Path("out/table.tex").read_text()
+    last = lab.rows("out/results.csv")[-1]
+    half = float(last["ci_high"]) - float(last["mean"])
+    tex = Path("out/table.tex").read_text()
+    assert rf"Oracle LS & {d} \ensuremath{{\pm}} {half:.1f} & ".replace("& -", "& $-$") in tex
+    assert "\\label{tab:out}" in tex
+
+
+def test_each_format_that_is_asked_for_is_written(lab):
+    lab.write(HEAD, GRID)
+    lab.sweep("--format pdf --format svg")
+    assert {path.suffix for path in Path("out").glob("plot.*")} == {".png", ".pdf", ".svg"}
+
+
+def test_latex_is_given_no_letter_that_it_lacks():
+    (row,) = latex(
+        [WideTable("h", ["x"], [["\u03b1\u039b\u0391 \u2264 5\u00b0 \u4e2d"]])]
+    ).splitlines()[8:9]
+    assert row == (
+        r"\ensuremath{\alpha}\ensuremath{\Lambda}A \ensuremath{\leq} 5"
+        r"\ensuremath{^\circ} (U+4E2D) \\"
     )
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="it needs pdflatex")
+def test_pdflatex_sets_any_label(tmp_path):
+    codes = [*range(0xA0, 0x500), *range(0x2000, 0x2300), 0x4E2D, 0x1F4E1]
+    labels = [*AWKWARD, *(f"a{chr(code)}" for code in codes)]
+    tables = latex(
+        [
+            WideTable("h", ["x"], [[label] for label in labels[n : n + 30]])
+            for n in range(0, len(labels), 30)
+        ]
+    ).replace(r"\end{table}", r"\end{table}\clearpage")
+    tables += latex(
+        [WideTable("$\u03b1_1 \u2264 \u00e9$", ["x"], [])], math=True, name="my_study #2"
+    )
+    page = rf"\documentclass{{article}}\begin{{document}}{tables}\end{{document}}"
+    (tmp_path / "a.tex").write_text(page, encoding="utf-8")
+    done = subprocess.run(
+        ["pdflatex", "-interaction=nonstopmode", "a"], cwd=tmp_path, capture_output=True
+    )
+    assert done.returncode == 0, re.findall(rb"\n!.*", done.stdout)
 
 
 def test_labels_stay_text_in_tables():
     tables = [WideTable("h", ["x"], [[label] for label in AWKWARD])]
     assert cells(markdown(tables))[1:] == [label.replace("\n", " ") for label in AWKWARD]
-    rows = latex(tables).splitlines()[7:12]
+    rows = latex(tables).splitlines()[8:13]
     assert rows[0] == r"a\textbar{}b \textbackslash{}input\{x\} 5\% \\"
     assert not re.search(r"(?<!\\)[$&%#_^~<]|^\[", "".join(rows))
     assert r"$\alpha_1$ \& b" in latex([WideTable("h", [r"$\alpha_1$ & b"], [])], math=True)

@@ -86,7 +86,7 @@ def test_a_killed_sweep_resumes_to_the_numbers_of_one_worker(lab, write_plugin, 
     write_plugin("float('nan')")
     status, err = lab.status(f"sweep study.toml -o out {two_workers} --redo mine")
     assert status == 1
-    assert "not finite" in err
+    assert "mine returned NaN" in err
 
 
 def test_a_worker_with_an_old_import_is_refused(lab, write_plugin, tmp_path, monkeypatch):

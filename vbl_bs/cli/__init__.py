@@ -40,14 +40,17 @@ def _run(arguments: "Sequence[str] | None") -> int:
 
     if "numpy" not in sys.modules:  # the matrices are small, and idle BLAS threads spin
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")  # some mounts have no locks
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         sys.unraisablehook = stop_again
         for number in handlers:
             signal.signal(number, stop)
         from vbl_bs.cli.commands import dispatch
+        from vbl_bs.cli.terminal import dependable_streams
 
-        return dispatch(arguments)
+        with dependable_streams():
+            return dispatch(arguments)
     except SystemExit:
         raise
     except BaseException:  # an extension that is interrupted as it loads raises its own error

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +46,8 @@ def execute(
         count = config.frames or source.length or _FRAMES
         settings.check_faults(count)
         _check_outputs(output, plot, timeline, source, config_name)
-        result = stack.enter_context(ResultFile(output, source, count, mat73)) if output else None
+        result = ResultFile(output, source, count, mat73, settings.predict) if output else None
+        stack.enter_context(result or nullcontext())
         source.scan(count)
         summary, failure = Summary(source, settings), None
         try:
@@ -56,12 +57,14 @@ def execute(
         record, saved = summary.record(), output if summary.frames else None
         if result and saved:
             result.save(config.seed, _every_setting(source, settings), record)
-    if as_json or summary.frames:
-        summary_text.show(record | {"output": saved and str(saved)}, as_json)
-    if plot and summary.example:
-        from vbl_bs.cli.frame_plot import draw
+    try:
+        if as_json or summary.frames:
+            summary_text.show(record | {"output": saved and str(saved)}, as_json)
+    finally:  # even if nobody reads the summary
+        if plot and summary.example:
+            from vbl_bs.cli.frame_plot import draw
 
-        draw(plot, *summary.example, settings, source.subband_mhz)
+            draw(plot, *summary.example, settings, source, summary.calibration)
     if failure:
         kept = f", and are in {saved}" if saved else ""
         raise StationError(f"{failure} ({summary.frames} of {count} frames finished{kept})")

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from msgspec.structs import replace
 
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import write_figure
+from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Basis, Grid
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.metrics import error_ratios, mean_db
 from vbl_bs.station.in_process import InProcess
@@ -29,24 +31,47 @@ _LEVELS = {"one user's": "#bbbbbb", "a cluster's": "#e69f00", "common": "#0072b2
 
 
 def draw(
-    path: Path, frame: Frame, estimate: Estimate, settings: Settings, mhz: float | None
+    path: Path,
+    frame: Frame,
+    estimate: Estimate,
+    settings: Settings,
+    source: Source,
+    ports: Calibration | None,
 ) -> None:
-    """``mhz`` is the spacing of the subbands, if it is known."""
     H_hat = estimate.H_hat
     basis = Basis.parse(settings.array, H_hat.shape[-1], settings.dictionary)
-    figure = Figure(figsize=(12, 7), layout="constrained")
+    figure = Figure(figsize=(12, 9 if ports else 7), layout="constrained")
     figure.suptitle(estimate.algorithm, parse_math=False)
+    places = figure.add_gridspec(9 if ports else 7)
+    upper = figure.add_subfigure(places[:7])
     wide = H_hat.ndim == 4 and H_hat.shape[1] > 1
     if basis.grid and (wide or basis.grid[2] > 1):
-        last = _field(figure, frame, estimate, basis.grid, mhz)
+        last = _field(upper, frame, estimate, basis.grid, source.subband_mhz)
     else:
-        last = _rows(figure, frame, estimate, basis)
+        last = _rows(upper, frame, estimate, basis)
     _convergence(last, frame, estimate, settings)
-    with atomic(path) as draft:
-        figure.savefig(draft, dpi=130)
+    if ports:
+        _ports(figure.add_subfigure(places[7:]), ports, source)
+    write_figure(path, figure)
 
 
-def _field(figure: Figure, frame: Frame, estimate: Estimate, grid: Grid, mhz: float | None) -> Axes:
+def _ports(figure: SubFigure, ports: Calibration, source: Source) -> None:
+    """What was learned of each live port, with its standard deviation, in the user's numbering."""
+    mhz, alive = source.subband_mhz, ~ports.dead
+    scales = {"gain (dB)": 1.0, "phase (degrees)": 180 / np.pi}
+    if source.shape[1] > 1:
+        scales |= {"delay (ns)": 1e3 / mhz} if mhz else {"delay (cycles per subband)": 1.0}
+    for row, (panel, label) in enumerate(zip(figure.subplots(1, len(scales)), scales, strict=True)):
+        value, deviation = scales[label] * ports.table[row::3, alive]
+        panel.errorbar(source.ports[alive], value, deviation, fmt=".", elinewidth=0.5)
+        panel.set(xlabel="port", ylabel=f"learned {label}")
+        for port in source.ports[ports.dead]:
+            panel.axvline(port, color="red", linewidth=0.8)
+
+
+def _field(
+    figure: SubFigure, frame: Frame, estimate: Estimate, grid: Grid, mhz: float | None
+) -> Axes:
     """Angle against delay, or on one subband against elevation, for a user of each cluster."""
     users = np.unique(estimate.groups, return_index=True)[1][:_USERS]
     channels = {"true": frame.H, "estimated": estimate.H_hat}
@@ -86,7 +111,7 @@ def _db(power: Array, peak: Array) -> Array:
     return np.asarray(10 * np.log10(np.clip(relative, 10 ** (-_RANGE_DB / 10), 1)))
 
 
-def _rows(figure: Figure, frame: Frame, estimate: Estimate, basis: Basis) -> Axes:
+def _rows(figure: SubFigure, frame: Frame, estimate: Estimate, basis: Basis) -> Axes:
     """Every user's power in each angular row, and the rows that users share."""
     top: Any = ["estimated"] * 2 if frame.H is None else ["true", "estimated"]
     panels = figure.subplot_mosaic([top, ["supports", "convergence"]])

@@ -23,7 +23,7 @@ def inspect(file: str, as_json: bool, **flags: Any) -> None:
     """
     from vbl_bs.files.archive import Archive
     from vbl_bs.files.config import leaves
-    from vbl_bs.files.inspection.guess import best_reading
+    from vbl_bs.files.inspection.search import best_reading
     from vbl_bs.files.reading import as_options
 
     archive = Archive(file, {})

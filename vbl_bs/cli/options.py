@@ -38,6 +38,10 @@ def _overrides(ctx: click.Context, param: click.Parameter, pairs: Iterable[str])
     return {key: _typed(text) for key, text in split_pairs(pairs).items()}
 
 
+def _horizons(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
+    return text and _typed(f"[{text.strip('[]')}]" if "," in text else text)
+
+
 def _load_plugins(ctx: click.Context, param: click.Parameter, sources: Iterable[str]) -> None:
     for source in sources:
         vbl_bs.load_plugin(source)
@@ -99,7 +103,12 @@ estimator_options = options(
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
     _option("--blind", is_flag=True, help="Learn the noise level and the clusters, even if known."),
     _option("--track", is_flag=True, default=None, help="Carry what is learned to the next frame."),
-    _option("--predict", type=float, metavar="F", help="Track, and predict so many frames ahead."),
+    _option(
+        "--predict", callback=_horizons, metavar="F,...", help="Track, and predict F frames on."
+    ),
+    _option(
+        "--calibration", metavar="FILE", help="Start from the ports that a result has learned."
+    ),
     _option("--train", metavar="FILE", help="Other channels of the site, for their covariance."),
     _option("--train-axes", metavar="NAMES", help="Their axes, if they are not those of --axes."),
     set_option,
@@ -107,9 +116,10 @@ estimator_options = options(
 )
 file_options = options(
     pairs_option("--var", "variables", metavar="H=NAME", help="The file's name for a variable."),
-    _option("--axes", metavar="NAMES", help="The axes of the data, as in user,rx,subband,tx."),
+    _option("--axes", metavar="NAMES", help="The axes of the data, as in user,rx,col,row."),
     _option("--uplink", metavar="FILE", help="The users' uplink channels, as a prior."),
     _option("--uplink-axes", metavar="NAMES", help="Their axes, if they are not those of H."),
+    _option("--uplink-ratio", type=float, metavar="X", help="Their carrier over the downlink's."),
     _option("--pilots", "pilot_file", metavar="FILE", help="A file with your own pilots, Q."),
     _option("--pilot-axes", metavar="NAMES", help="The axes of Q.  [default: tx,pilot]"),
     _option("--ports", metavar="ORDER", help="A panel's numbering.  [default: pol,col,row]"),

@@ -22,7 +22,7 @@ def reproduce(
     output: Path,
     trials: int | None,
     overrides: dict[str, Any],
-    image_format: str,
+    formats: tuple[str, ...],
     workers: int | None,
     scheduler: str | None,
     redo: tuple[str, ...],
@@ -39,7 +39,7 @@ def reproduce(
     sweeps = load_figures(figures, quick, with_trials(overrides, trials))
     with open_workers(workers, scheduler) as pool:
         made = make_figures(
-            sweeps, output, pool, redo, lambda name: partial(progress, name), image_format
+            sweeps, output, pool, redo, lambda name: partial(progress, name), formats
         )
     click.echo(output / PAGE)
     report_releases(made)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from contextlib import suppress
+from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
@@ -10,24 +11,18 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.errors import StationError
-from vbl_bs.files.inspection.advice import advise
+from vbl_bs.files.inspection.checks import check_reading
 from vbl_bs.files.sources import Source
+from vbl_bs.lab.scoring import Scored
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.metrics import error_ratios, mean_db
 from vbl_bs.station.result import BYTE_COUNTS, Estimate, total_usage
 from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Usage
 
-_SCORES = (
-    "nmse_db",
-    "estimated_nmse_db",
-    "predicted_nmse_db",
-    "oracle_nmse_db",
-    "genie_nmse_db",
-    "ahead_nmse_db",
-    "held_nmse_db",
-)
+_SCORES = "nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db", "genie_nmse_db"
 
 
 class Summary:
@@ -35,17 +30,19 @@ class Summary:
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self.source, self.settings, self._seed = source, settings, source.config.seed
+        self._drifts = bool(source.keywords.get("drifts"))
         self.frames = self.failed_frames = 0
         self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
         self._first: tuple[Frame, Estimate] | None = None
         self._start = perf_counter()
         self._counts: Counter[str] = Counter()
-        self._scores: defaultdict[str, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
+        self._scores: defaultdict[object, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
         self._bits: set[int | None] = set()
         self._missed: set[int] = set()
         self._events: list[dict[str, Any]] = []
-        self._advice = advise(source)
+        self._advice = check_reading(source)
         self._last: float | None = None
+        self.calibration: Calibration | None = None
         self._pus: list[Usage] = []
         self._pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
 
@@ -55,7 +52,8 @@ class Summary:
         self.failed_frames += any(event["kind"] == "frame-failed" for event in estimate.events)
         if self.example is None and estimate.estimated.any():
             self.example = frame, estimate
-        heard = user_power(frame.R if frame.H is None else frame.H) > 0
+        heard = user_power(frame.R if frame.H is None else frame.H) != 0
+        self.calibration = estimate.calibration or self.calibration
         missed = np.flatnonzero(~estimate.estimated).tolist()
         self._missed.update(missed)
         self._bits.add(estimate.bits)
@@ -67,28 +65,28 @@ class Summary:
             converged=int(estimate.converged),
             blocked=int((~heard).sum()),
             missed=len(missed),
+            missing=int(np.isnan(frame.R).sum()),
+            samples=frame.R.size,
         )
         for name, ratios in self._ratios(frame, estimate, heard).items():
             self._scores[name] += np.nansum(ratios), np.count_nonzero(~np.isnan(ratios))
 
-    def _ratios(self, frame: Frame, estimate: Estimate, heard: Array) -> dict[str, Array]:
+    def _ratios(self, frame: Frame, estimate: Estimate, heard: Array) -> dict[object, Array]:
         """Each user's error ratio, for every score that this frame allows."""
-        ratios = {}
+        ratios: dict[object, Array] = {}
         if estimate.error_var is not None:
-            error, scored = estimate.error_var, heard & (estimate.error_var > 0)
-            power = user_power(estimate.H_hat) + error
-            ratios["predicted_nmse_db"] = error[scored] / power[scored]
-        if frame.H is not None:
-            ratios["nmse_db"] = error_ratios(estimate.H_hat, frame.H)
-            ratios["estimated_nmse_db"] = ratios["nmse_db"][estimate.estimated]
-            self._last = mean_db(ratios["nmse_db"]) if heard.any() else None
-        if estimate.H_ahead is not None and self.settings.predict:
-            later = self.source.ahead(self._seed, self.frames - 1, self.settings.predict)
-            if later is not None:
-                later = later.reshape(estimate.H_hat.shape)
-                ratios["ahead_nmse_db"] = error_ratios(estimate.H_ahead, later)
-                ratios["held_nmse_db"] = error_ratios(estimate.H_hat, later)
-        if frame.H is not None and frame.variances is not None and self.source.sounding:
+            error = np.where(heard & (estimate.error_var > 0), estimate.error_var, np.nan)
+            ratios["predicted_nmse_db"] = error / (user_power(estimate.H_hat) + error)
+        if frame.H is None:
+            return ratios
+        later = partial(self.source.ahead, self._seed, self.frames - 1)
+        scored = Scored(frame, estimate, cache(later), self.settings.horizons, self._drifts)
+        ratios |= {"nmse_db": scored.errors, "estimated_nmse_db": scored.survivors_errors}
+        self._last = mean_db(ratios["nmse_db"]) if heard.any() else None
+        for age in self.settings.horizons:
+            ratios["ahead_nmse_db", age] = scored.aged_errors(age)
+            ratios["held_nmse_db", age] = scored.aged_errors(age, held=True)
+        if frame.variances is not None and self.source.sounding:
             from vbl_bs.estimators.bounds import genie_lmmse, oracle_ls  # these load SciPy
 
             array = self.source.sounding.array
@@ -104,13 +102,21 @@ class Summary:
                 self._pids = {"ccu_pid": station.ccu_pid, "pu_pids": station.pu_pids}
 
     def record(self) -> dict[str, Any]:
-        counts, sums = self._counts, self._scores
-        scores = {k: mean_db(sums[k][:1] / sums[k][1]) if sums[k][1] else None for k in _SCORES}
+        counts, horizons = self._counts, self.settings.horizons
+        scores: dict[str, Any] = {key: self._score(key) for key in _SCORES}
+        for key in ("ahead_nmse_db", "held_nmse_db"):
+            each = [self._score((key, age)) for age in horizons]
+            scores[key] = (
+                each if isinstance(self.settings.predict, list) else next(iter(each), None)
+            )
         notes = [{"frame": 0, "kind": "reading", "detail": note} for note in self._notes(scores)]
         return {
             **self._setting(),
             **scores,
             "last_nmse_db": self._last,
+            "up_to_drift": bool(horizons) and self._drifts,
+            "ports": self.calibration and self._ports(self.calibration),
+            "missing_share": counts["missing"] / max(counts["samples"], 1),
             "rounds": counts["rounds"] / max(self.frames, 1),
             "converged_frames": counts["converged"],
             "failed_frames": self.failed_frames,
@@ -124,14 +130,26 @@ class Summary:
             "events": notes + self._events,
         }
 
+    def _score(self, key: object) -> float | None:
+        total, number = self._scores[key]
+        return mean_db(np.array([total / number])) if number else None
+
+    def _ports(self, found: Calibration) -> dict[str, Any]:
+        """The standard deviations among the ports that live, and the others in the user's order."""
+        alive, mhz = ~found.dead, self.source.subband_mhz
+        turns = np.exp(1j * found.phase[alive])
+        return {
+            "phase_deg": float(np.angle(turns * turns.sum().conj(), deg=True).std()),
+            "gain_db": float(found.gain_db[alive].std()),
+            "delay_ns": float(1e3 * found.delay[alive].std() / mhz) if mhz else None,
+            "dead": sorted(self.source.ports[found.dead].tolist()),
+        }
+
     def _notes(self, scores: dict[str, float | None]) -> list[str]:
         """Signs that the data were misread."""
-        notes = [str(advice) for advice in self._advice]
-        users, _, rx, antennas, _ = self.source.shape
+        notes = [*map(str, self._advice), *self.source.notes]
         check = "check the axes and conventions with vbl-bs inspect"
         check = check if self.source.inputs else "check the settings"
-        if antennas < rx or antennas == 1 < users:
-            notes.append(f"the station has {antennas} antennas, and each user {rx}: {check}")
         if self.source.trained_on_itself:
             notes.append("the covariance comes from the scored file, which flatters the NMSE")
         if (scores["estimated_nmse_db"] or 0) > 0:
@@ -143,6 +161,10 @@ class Summary:
         sizes = ("users", "subbands", "user_antennas", "antennas", "pilots")
         frame, estimate = self._first or (None, None)
         labelled = (frame and frame.groups is not None) or settings.grouping != "given"
+        own = self.source.pilots
+        drawn = sounding if sounding and not own else None
+        varied = "different" if self.source.designed or (own and own.shape[1] > 1) else None
+        pattern = varied or (drawn.subband_pilots if drawn else "same")
         return {
             "algorithm": settings.algorithm,
             "source": self.source.label,
@@ -158,6 +180,9 @@ class Summary:
             "grouping": settings.grouping if labelled else "learned",
             "track": bool(settings.track),
             "predict": settings.predict or None,
-            "pilot_kind": sounding.pilot_kind if sounding and not self.source.pilots else None,
+            "time_stamps": bool(settings.track and frame and frame.time is not None),
+            "pilot_kind": drawn and drawn.pilot_kind,
+            "subband_pilots": pattern if self.source.shape[1] > 1 else None,
+            "comb": sounding and sounding.comb,
             "speed_kmh": getattr(sounding, "speed_kmh", None),
         }

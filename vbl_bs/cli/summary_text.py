@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,7 +21,7 @@ def show(record: Record, as_json: bool) -> None:
         click.echo(json.dumps(record))
         return
     click.echo(printable(f"{record['algorithm']} on {record['source']}, seed {record['seed']}"))
-    for part in (_setting, _accuracy, _cost, _processes, _events):
+    for part in (_setting, _accuracy, _radio, _cost, _processes, _events):
         for label, text in part(record):
             click.echo(printable(f"  {label:<10}{text}"))
     if record["output"]:
@@ -33,15 +34,19 @@ def _setting(r: Record) -> Iterator[Line]:
     bands = f", {r['subbands']} subbands" * (r["subbands"] > 1)
     users = f"{_count(r['users'], 'user')} with {_count(r['user_antennas'], 'antenna')}"
     yield "Cell", f"{_count(r['antennas'], 'antenna')} ({r['array']}), {users}{bands}"
-    kind = "designed " * str(r["pilot_kind"]).startswith("designed") + "pilot"
+    pilots = _count(r["pilots"], f"{r['pilot_kind'] or 'given'} pilot")
+    if bands:
+        where = f" on one subband in {r['comb']}" if (r["comb"] or 1) > 1 else " a subband"
+        pilots += f"{where} ({r['subband_pilots']} on each)"
+    yield "Pilots", pilots
     parts = [
-        f"{r['frames']:,}, each with {_count(r['pilots'], kind)}" + " a subband" * bool(bands),
+        f"{r['frames']:,}",
         r["snr_db"] is not None and f"SNR {r['snr_db']:g} dB",
         (_count(r["bits"], "bit") if r["bits"] else "unquantized") + " (auto)" * r["bits_auto"],
         "noise learned" if r["noise_learned"] else "noise given",
         r["clusters"] and f"{_count(r['clusters'], 'cluster')} ({r['grouping']})",
         r["speed_kmh"] is not None and f"{r['speed_kmh']:g} km/h",
-        r["track"] and "tracked",
+        r["track"] and "tracked" + " by their time stamps" * r["time_stamps"],
     ]
     yield "Frames", ", ".join(part for part in parts if part)
 
@@ -55,10 +60,15 @@ def _accuracy(r: Record) -> Iterator[Line]:
         yield "NMSE", f"about {r['predicted_nmse_db']:.1f} dB, by the estimator's own prediction"
     if r["track"] and r["last_nmse_db"] is not None:
         yield "", f"{r['last_nmse_db']:.2f} dB in the last frame"
-    if r["ahead_nmse_db"] is not None:
-        when = f"{r['predict']:g} frame" + "s" * (r["predict"] != 1)
-        held = f"keeping the last estimate {r['held_nmse_db']:.2f} dB"
-        yield "Ahead", f"{r['ahead_nmse_db']:.2f} dB, {when} on  ({held})"
+    columns = [r[key] for key in ("predict", "ahead_nmse_db", "held_nmse_db")]
+    for age, ahead, held in (
+        zip(*columns, strict=True) if isinstance(columns[0], list) else [columns]
+    ):
+        if ahead is not None:
+            when = f"{age:g} frame{'s' * (age != 1)} on"
+            yield "Ahead", f"{ahead:.2f} dB, {when}  (keeping the last estimate {held:.2f} dB)"
+    if r["up_to_drift"]:
+        yield "", "each up to a phase, a timing and a gain for each user, as soundings drift"
     total = _count(r["users"] * r["frames"], "channel")
     if r["blocked"]:
         yield "Blocked", f"{r['blocked']:,} of {total}: all zeros, and left out of the NMSE"
@@ -67,6 +77,16 @@ def _accuracy(r: Record) -> Iterator[Line]:
         yield "Lost", f"{r['not_estimated']:,} of {total} not estimated, of users {users}"
         if r["estimated_nmse_db"] is not None:
             yield "", f"NMSE without them {r['estimated_nmse_db']:.2f} dB"
+
+
+def _radio(r: Record) -> Iterator[Line]:
+    if ports := r["ports"]:
+        delay = f", {ports['delay_ns']:.1f} ns" if ports["delay_ns"] else ""
+        dead = f"; dead: {_some(ports['dead'])}" * bool(ports["dead"])
+        spread = f"{ports['phase_deg']:.0f} degrees, {ports['gain_db']:.1f} dB{delay}"
+        yield "Ports", f"found {spread} apart{dead}"
+    if r["missing_share"]:
+        yield "Missing", f"{100 * r['missing_share']:.3g}% of the samples were not received"
 
 
 def _cost(r: Record) -> Iterator[Line]:
@@ -96,8 +116,9 @@ def _processes(r: Record) -> Iterator[Line]:
             f"{1e3 * pu['seconds']:,.0f} ms of compute, sent {in_units(pu['bytes_sent'])}, "
             f"received {in_units(pu['bytes_received'])}",
         )
-    if idle := set(r["pu_pids"]) - {pu["pid"] for pu in r["pus"]}:
-        yield "Idle PUs", f"pid {' '.join(map(str, sorted(idle)))}"
+    busy = Counter[int](pu["pid"] for pu in r["pus"])  # PUs in containers may share a pid
+    if idle := Counter[int](r["pu_pids"]) - busy:
+        yield "Idle PUs", f"pid {' '.join(map(str, sorted(idle.elements())))}"
 
 
 def _events(r: Record) -> Iterator[Line]:

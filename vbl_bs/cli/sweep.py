@@ -28,10 +28,10 @@ sweep_options = options(
     set_option,
     click.option(
         "--format",
-        "image_format",
+        "formats",
         type=click.Choice(["png", "pdf", "svg"], case_sensitive=False),
-        default="png",
-        help="Write the figures in this format, besides PNG.",
+        multiple=True,
+        help="Write the figures in this format too, besides PNG. Repeatable.",
     ),
     click.option(
         "-j",
@@ -81,7 +81,7 @@ def sweep(
     output: Path,
     trials: int | None,
     overrides: dict[str, Any],
-    image_format: str,
+    formats: tuple[str, ...],
     workers: int | None,
     scheduler: str | None,
     redo: tuple[str, ...],
@@ -101,8 +101,8 @@ def sweep(
     planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
     folder.check_names(redo, [output])
     with open_workers(workers, scheduler) as pool:
-        results = planned.run(output, pool, redo, partial(progress, "results"), image_format)
+        results = planned.run(output, pool, redo, partial(progress, "results"), formats)
     click.echo((output / folder.MARKDOWN).read_text(encoding="utf-8"))
-    for name in folder.outputs(image_format):
+    for name in folder.outputs(formats):
         click.echo(output / name)
     report_releases([results])

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import to_builtins
 
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import write_figure, write_whole
 from vbl_bs.wire.messages import Span
 
 Rows = dict[str, list[Span]]  # by process
@@ -35,11 +35,10 @@ def write(path: Path, spans: list[Span], on_station: bool) -> None:
         name = hub if span.pu is None else f"PU {span.pu} (pid {span.pid})"
         rows.setdefault(name, []).append(span)
     origin = min(span.start for span in spans)
-    with atomic(path) as draft:
-        if path.suffix.lower() == ".json":
-            draft.write_text(json.dumps({"traceEvents": list(_trace_events(rows, origin))}))
-        else:
-            _draw(draft, rows, origin)
+    if path.suffix.lower() == ".json":
+        write_whole(path, json.dumps({"traceEvents": list(_trace_events(rows, origin))}))
+    else:
+        _draw(path, rows, origin)
 
 
 def _lanes(spans: list[Span]) -> list[list[Span]]:
@@ -106,4 +105,4 @@ def _draw(path: Path, rows: Rows, origin: float) -> None:
     axes.set(xlabel="time (ms)", ylim=(len(rows) - 0.5, -0.6))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(legend.values(), legend, loc="outside upper center", ncols=7, frameon=False)
-    figure.savefig(path, dpi=130)
+    write_figure(path, figure)

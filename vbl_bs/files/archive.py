@@ -20,7 +20,16 @@ from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.rays import Rays
 
 _OF_USERS = ("R", "H", "uplink", *Rays._fields)
-ROLES = (*_OF_USERS, "Q", "noise_var", "groups", "covariances", "dictionary", "carrier_hz")
+ROLES: tuple[str, ...] = (
+    *_OF_USERS,
+    "Q",
+    "noise_var",
+    "groups",
+    "time",
+    "covariances",
+    "dictionary",
+)
+ROLES += ("carrier_hz", "calibration")
 MAX_VALUES = 10**11  # in one variable
 _LISTED = 20
 
@@ -42,23 +51,31 @@ class Archive:
         for role in names:
             if role.lower() not in roles:
                 raise unknown("variable to name", role, ROLES)
-        self._names = {roles[role.lower()]: own for role, own in names.items()}
+        self.names = {roles[role.lower()]: own for role, own in names.items()}
 
     def find(self, role: str) -> Variable | None:
         """An optional variable. If the user named it, it must be there; "" ignores it."""
-        if role in self._names:
-            return self.require(role) if self._names[role] else None
+        if role in self.names:
+            return self.require(role) if self.names[role] else None
         variable = self.variables.get(role)
         return self.require(role) if variable and prod(variable.shape) else None
 
+    def find_apart(self, role: str, data: Variable) -> Variable | None:
+        """As ``find``, but one that only has the name may be a flag, or the ``data`` themselves."""
+        variable = self.variables.get(role)
+        unclaimed = variable and variable.is_array and role not in (data.name, *self.names.values())
+        return self.find(role) if role in self.names or unclaimed else None
+
     def require(self, role: str, alone: bool = False) -> Variable:
         """With ``alone``, a file's only array will do, whatever its name."""
-        name = self._names.get(role, role)
-        if alone and role not in self._names and role not in self.variables:
+        name = self.names.get(role, role)
+        if alone and not self.is_result and role not in self.names and role not in self.variables:
             arrays = [key for key, found in self.variables.items() if found.is_array]
             arrays = [key for key in arrays if key not in ROLES] or list(self.variables)
             name = arrays[0] if len(arrays) == 1 else name
-        if (variable := self._lookup(name)) is None:
+        if (variable := self._lookup(name)) is None and self.is_result and role in ("R", "H"):
+            raise self.error(f"this is a result of vbl-bs, with estimates and no true {role}")
+        if variable is None:
             elsewhere = ", or give --pilots FILE" if role == "Q" and not alone else ""
             series = ", where * stands for a number in a series of arrays" if role == "H" else ""
             raise self.error(
@@ -67,10 +84,9 @@ class Archive:
         variable = self._guarded(variable)
         return variable if len(self._files) == 1 or role in _OF_USERS else _shared(variable)
 
-    def load(self, role: str, required: bool = False) -> Array | None:
-        """The whole of a variable."""
-        variable = self.require(role, alone=True) if required else self.find(role)
-        return _whole(variable) if variable else None
+    def load(self, role: str) -> Array | None:
+        """The whole of an optional variable."""
+        return whole(variable) if (variable := self.find(role)) else None
 
     def text(self, name: str) -> str | None:
         """A note that the file carries in place of the option of that ``name``."""
@@ -95,6 +111,10 @@ class Archive:
         except InputError as error:
             error.args = (f"{error}. {self.contents}",)
             raise
+
+    @property
+    def is_result(self) -> bool:
+        return self.variables.keys() >= {"H_hat", "format_version"}
 
     @property
     def contents(self) -> str:
@@ -151,14 +171,14 @@ class Archive:
         return replace(variable, read=read)
 
 
-def _whole(variable: Variable) -> Array:
+def whole(variable: Variable) -> Array:
     limits.check_memory(2 * 16 * prod(variable.shape), variable.name, "give a smaller one")
     return variable.read((slice(None),) * len(variable.shape))
 
 
 def _shared(variable: Variable) -> Variable:
     """What every file of a pattern says alike, such as the pilots, is said once."""
-    each = _whole(variable)
+    each = whole(variable)
     return (
         Variable.of(variable.name, np.asarray(each[0]), variable.matlab)
         if (each == each[0]).all()

@@ -17,7 +17,7 @@ from vbl_bs.signal.scenario import Scenario
 from vbl_bs.validation import validated
 
 _TABLES = ("scenario", "files", "estimator", "station")
-PATH_KEYS = ("channels", "pilot_file", "dictionary", "train", "uplink")  # of [files]
+PATH_KEYS = ("channels", "pilot_file", "dictionary", "train", "uplink", "calibration")  # of [files]
 _PATHS = (*(f"files.{key}" for key in PATH_KEYS), "station.keys")
 
 Choice = int | str | list[int | str]  # a part of an axis
@@ -33,6 +33,7 @@ class Files(Struct, frozen=True, kw_only=True, omit_defaults=True):
     train_axes: str | None = None
     uplink: str | None = None  # the users' channels at another carrier
     uplink_axes: str | None = None
+    calibration: str | None = None  # a result with the ports to start from
     layout: str | None = None
     axes: str | None = None
     pilot_axes: str | None = None

@@ -8,40 +8,69 @@ import numpy as np
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.files.axis_names import PANEL, parse_groups
 from vbl_bs.files.config import Choice
 from vbl_bs.files.formats.variable import BLOCK_BYTES, Variable
 from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.signal.algebra import Array
-from vbl_bs.signal.axes import Axes, arrange, as_array
+from vbl_bs.signal.axes import OBSERVATION_AXES, Axes, arrange, as_array, split_names
 
-# "time" counts frames within a "frame", "bs" is the transmitter, and "part" is (real, imaginary).
-OUTER_AXES = ("part", "bs", "frame", "time")
 _LARGEST = np.float64(1e100)  # whose sums of squares are still finite
+_OUTER_AXES = ("part", "bs", "frame", "time")
+
+
+def allowed_axes(inner: Axes) -> Axes:
+    """The names for a variable whose frames have the ``inner`` axes.
+
+    "part" is (real, imaginary). In a channel, "bs" is the transmitter, and "time" counts frames
+    within a "frame".
+    """
+    return (_OUTER_AXES if inner[-1] == "tx" else ("part", "frame")) + inner
 
 
 class Framed:
-    """``self[f]`` is frame f: finite, in double precision, and with the ``inner`` axes.
+    """``self[f]`` is frame f, in double precision and with the ``inner`` axes.
 
-    ``axes`` name the variable's own, and ``select`` keeps a part of some of them.
+    Args:
+        axes: the variable's own, as the user gave them with ``option``.
+        select: the part to keep of some of them.
+        array: the panel, if the user has named one.
+        ports: the order in which the axes of a panel become tx. By default it is that which a
+            reshape gives in the program that wrote the file.
     """
 
     def __init__(
-        self, variable: Variable, axes: Axes, inner: Axes, select: Mapping[str, Choice] = {}
+        self,
+        variable: Variable,
+        axes: str | Axes,
+        inner: Axes,
+        select: Mapping[str, Choice] = {},
+        option: str = "axes",
+        array: str = "",
+        ports: str | None = None,
     ) -> None:
-        self.variable, self.axes, self._order = variable, axes, OUTER_AXES + inner
-        self.lengths = dict.fromkeys(self._order, 1) | dict(zip(axes, variable.shape, strict=False))
-        self.kept: dict[str, Sequence[int]] = {
-            axis: range(length) for axis, length in self.lengths.items()
-        }
+        self.variable = variable
+        self._has_gaps = inner == OBSERVATION_AXES[1:]  # NaN in R was not received
+        self.text = axes.lower() if isinstance(axes, str) else ",".join(axes)
+        self._groups = parse_groups(variable, self.text, allowed_axes(inner), option, array)
+        named = {name: length for group in self._groups for name, length in group.items()}
+        self.axes = tuple(named)
+        self.panel = tuple(name for name in named if name in PANEL and "tx" in inner)
+        self.ports = _port_names(ports, self.panel[::-1] if variable.matlab else self.panel)
+        parts = {axis: self.ports if axis == "tx" and self.panel else (axis,) for axis in inner}
+        self._order = sum(parts.values(), _OUTER_AXES)
+        self.lengths = dict.fromkeys(self._order, 1) | named
+        self.kept: dict[str, Sequence[int]] = {a: range(n) for a, n in self.lengths.items()}
         for axis, choice in select.items():
-            if axis not in axes:
-                raise unknown("axis to select", axis, axes)
-            self.kept[axis] = _choose(axis, self.lengths[axis], choice)
-        self.shape = tuple(len(self.kept[axis]) for axis in inner)
+            if axis not in named:
+                raise unknown("axis to select", axis, named)
+            self.kept[axis] = _choose(axis, named[axis], choice)
+        self.shape = tuple(prod(len(self.kept[part]) for part in parts[axis]) for axis in inner)
+        self.lengths |= {axis: prod(self.lengths[part] for part in parts[axis]) for axis in inner}
         self._check()
         self._along = "frame" if len(self.kept["frame"]) > 1 else "time"
         self._per_entry = len(self) // len(self.kept[self._along])
-        entry_bytes = 16 * prod(len(_cover(v)) for k, v in self.kept.items() if k != self._along)
+        entry_bytes = 16 * prod(map(len, self._covers(self.kept | {self._along: range(1)})))
         limits.check_memory(3 * entry_bytes, f"a frame of {variable.name}", "use a smaller part")
         regular = isinstance(self.kept[self._along], range)
         self._entries = max(1, BLOCK_BYTES // entry_bytes * regular)
@@ -74,25 +103,46 @@ class Framed:
         for frame in range(0, min(count, len(self)), self._entries * self._per_entry):
             self[frame]
 
+    def _places(self, kept: Mapping[str, Sequence[int]]) -> list[Sequence[int]]:
+        """The indices to keep along each of the file's own axes."""
+        places = []
+        for group in self._groups[: len(self.variable.shape)]:
+            spans = [kept[name] for name in group]
+            if len(spans) > 1:
+                joint = np.ravel_multi_index(np.ix_(*spans), tuple(group.values()))
+                spans = [joint.ravel().tolist()]
+            places += spans
+        return places
+
+    def _covers(self, kept: Mapping[str, Sequence[int]]) -> list[range]:
+        """What has to be read, since files are read by slices."""
+        places = self._places(kept)
+        return [at if isinstance(at, range) else range(min(at), max(at) + 1) for at in places]
+
     def _read(self, start: int) -> Array:
         kept = self.kept | {self._along: self.kept[self._along][start : start + self._entries]}
-        spans = [kept[axis] for axis in self.axes][: len(self.variable.shape)]
-        covers = [_cover(span) for span in spans]
+        places, covers = self._places(kept), self._covers(kept)
         block = self.variable.read(tuple(slice(c.start, c.stop, c.step) for c in covers))
-        for axis, (span, cover) in enumerate(zip(spans, covers, strict=True)):
-            if span is not cover:
-                block = block.take(np.subtract(span, cover.start), axis)
+        for axis, (indices, cover) in enumerate(zip(places, covers, strict=True)):
+            if indices != cover:
+                block = block.take(np.subtract(indices, cover.start), axis)
         block = as_array(self.variable.name, block)
-        if not (finite := abs(block) < _LARGEST).all():
-            first = np.unravel_index(finite.argmin(), block.shape)
-            index = [span[int(i)] for span, i in zip(spans, first, strict=True)]
+        usable = (abs(block) < _LARGEST) | (np.isnan(abs(block)) & self._has_gaps)
+        if not usable.all():
+            first = np.unravel_index(usable.argmin(), block.shape)
+            index = [indices[int(i)] for indices, i in zip(places, first, strict=True)]
             place = tuple(i + 1 for i in index) if self.variable.matlab else index
             raise InputError(
                 f"{self.variable.name}{place} is {block[first]}: replace or remove such values"
             )
-        block = arrange(block, self.axes[: block.ndim], self._order)
+        block = block.reshape([len(kept[name]) for name in self.axes])
+        block = arrange(block, self.axes, self._order)
         block = block[0] + 1j * block[1] if "part" in self.axes else block
         return block.reshape(-1, *self.shape)
+
+
+def _port_names(ports: str | None, in_file: Axes) -> Axes:
+    return split_names(ports or [*(name for name in PANEL if name not in in_file), *in_file])
 
 
 def _choose(axis: str, length: int, choice: Choice) -> Sequence[int]:
@@ -114,8 +164,3 @@ def _span(length: int, text: str) -> range:
     if not match[2] and start is not None:
         stop = start + 1 or None
     return range(length)[start:stop:step]
-
-
-def _cover(kept: Sequence[int]) -> range:
-    """What has to be read, since files are read by slices."""
-    return kept if isinstance(kept, range) else range(min(kept), max(kept) + 1)

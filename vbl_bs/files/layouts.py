@@ -1,22 +1,21 @@
 """The axes and port orders of users' arrays, as they name them or as their tools have them."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.files.axis_names import PANEL
 from vbl_bs.files.formats.variable import Variable
-from vbl_bs.files.framed import OUTER_AXES
-from vbl_bs.files.inspection.orders import Orders
 from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.limits import LIMITS
-from vbl_bs.signal import axes as ax
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.signal.axes import Axes, split_names
+from vbl_bs.signal.axes import split_names
 
 CHANNEL_AXES = ("user", "subband", "rx", "tx")
-OWN_PORTS = ("pol", "col", "row")
+SYMBOLS, BLOCK = 14, 12  # the OFDM symbols of a slot, and the subcarriers of a resource block
 _DEFAULT_AXES = {3: "user,rx,tx", 4: "frame,user,rx,tx", 5: "frame,user,subband,rx,tx"}
 _OTHER_END = {"user": "bs", "bs": "user", "rx": "tx", "tx": "rx"}
 
@@ -44,27 +43,22 @@ def find_layout(name: str | None) -> Layout | None:
     return layout
 
 
-def channel_axes(H: Variable, named: str | None, layout: Layout | None, users: int | None) -> Axes:
+def channel_axes(H: Variable, named: str | None, layout: Layout | None, users: int | None) -> str:
     """The names of H's axes. ``users`` is their number, if the file's labels tell it."""
-    names = split_names(named or (_layout_axes(H, layout) if layout else _default_axes(H, users)))
-    shape = H.padded_shape(len(names))
-    axes = ax.parse_axes(names, OUTER_AXES + CHANNEL_AXES, H.name, shape, "axes")
-    length = dict(zip(axes, shape, strict=True))
-    if not named and length.get("rx", 1) > length["tx"]:
-        order = ",".join(from_the_other_end(axes))
+    if named:
+        return named
+    axes = _layout_axes(H, layout) if layout else _default_axes(H, users)
+    length = dict(zip(split_names(axes), H.padded_shape(axes.count(",") + 1), strict=True))
+    if length["rx"] > length["tx"]:
+        swapped = "user|bs|rx|tx" if "bs" in length else "rx|tx"
+        turned = re.sub(swapped, lambda name: _OTHER_END[name[0]], axes)
         raise AmbiguousError(
             f"{H.name} looks like an uplink, with {length['tx']} transmit and {length['rx']} "
-            f"receive antennas: add --axes {order} to read its transpose as the downlink, or "
-            f"--axes {','.join(axes)} to read it as it is",
-            {"axes": order},
+            f"receive antennas: add --axes {turned} to read its transpose as the downlink, or "
+            f"--axes {axes} to read it as it is",
+            {"axes": turned},
         )
     return axes
-
-
-def from_the_other_end(axes: Axes) -> Axes:
-    """The axes of an uplink, whose receiver is the base station."""
-    swapped = ("rx", "tx", "user", "bs") if "bs" in axes else ("rx", "tx")
-    return tuple(_OTHER_END[axis] if axis in swapped else axis for axis in axes)
 
 
 def _layout_axes(H: Variable, layout: Layout) -> str:
@@ -78,68 +72,95 @@ def _layout_axes(H: Variable, layout: Layout) -> str:
     )
 
 
-def _default_axes(H: Variable, users: int | None) -> str:
-    """This package's own order, unless the lengths or the data leave it in doubt."""
-    orders = Orders(H, users)
-    if axes := _DEFAULT_AXES.get(len(H.shape)):
-        length = dict(zip(split_names(axes), H.shape, strict=True))
-        labelled = length["user"] == users and length["rx"] < length["tx"]
-        if labelled or length["user"] > LIMITS["users"]:  # nothing else is that long
-            return axes
-        # Published .mat sets are often antennas x users x drops.
-        usual = H.stacked or not (H.matlab and len(H.shape) == 3)
-        reversible = length["tx"] < length["user"] <= LIMITS["antennas"]
-        plausible = usual and not reversible and length["rx"] <= 4 and length["tx"] >= 8
-        likeliest = not H.stacked or orders.ranked(1) == [split_names(axes)]
-        if plausible and likeliest and not orders.better_than(split_names(axes)):
-            return axes
-    raise _ambiguous(H, orders, f", or give --layout {'|'.join(LAYOUTS)}")
+def _default_axes(H: Variable, labelled: int | None) -> str:
+    """This package's own order, unless the lengths leave it in doubt."""
+    if (axes := _DEFAULT_AXES.get(len(H.shape))) is None:
+        raise _ambiguous(H, "name them with --axes or --layout")
+    length = dict(zip(split_names(axes), H.shape, strict=True))
+    users, rx, tx = length["user"], length["rx"], length["tx"]
+    if users == labelled and rx <= tx:
+        return axes
+    if grid := _resource_grid(H, axes):
+        raise AmbiguousError(
+            f"{H.name} {H.shape} looks like one user's resource grid: add --axes {grid} if it is "
+            f"one, or else --axes {axes}",
+            {"axes": grid},
+        )
+    # MATLAB's users put the antennas first, and a station seldom has fewer than 32.
+    antennas_first = H.matlab and len(H.shape) == 3 and not H.stacked
+    swappable = is_array_size(users) and users > max(tx, 8) and (H.matlab or tx < 32)
+    fitting_tx = is_array_size(tx) or (tx >= max(users, 8) and not antennas_first)
+    fitting_rx = rx <= 4 or (rx <= 16 and users > 4 and is_array_size(tx) and not antennas_first)
+    if rx <= tx and fitting_tx and fitting_rx and not swappable:
+        return axes
+    raise _ambiguous(H, f"add --axes {axes} if that is their order, or else name theirs")
 
 
-def observation_axes(R: Variable, Q: Variable, named: str | None, users: int | None) -> Axes:
-    """The names of R's axes. A result file calls the last one tx, after H_hat."""
-    allowed = ("part", *ax.OBSERVATION_AXES)
-    if names := tuple("pilot" if name == "tx" else name for name in split_names(named or "")):
-        return ax.parse_axes(names, allowed, R.name, R.padded_shape(len(names)), "axes")
+def is_array_size(antennas: int) -> bool:
+    """Arrays are built with a power of two of ports, or three times that."""
+    return (antennas // 3 if antennas % 3 == 0 else antennas).bit_count() == 1
+
+
+def _resource_grid(H: Variable, axes: str) -> str | None:
+    """The axes of H if it has the lengths of a grid of one user, and varies as smoothly."""
+    names = split_names(axes)
+    place = names.index("user")
+    users = H.shape[place]
+    if len(names) == 4 and users == SYMBOLS and H.shape[0] % BLOCK == 0:
+        place, grid = 0, "subband,time,rx,tx"
+    elif users % BLOCK == 0 or users > H.shape[-1]:
+        grid = ("subband,rx,tx", "time,subband,rx,tx", "frame,subband,time,rx,tx")[len(names) - 3]
+    else:
+        return None
+    part = tuple(slice(64 if axis in (place, len(names) - 1) else 1) for axis in range(len(names)))
+    if not H.is_array or H.shape[place] > LIMITS["subbands"]:
+        return None
+    return grid if varies_smoothly(np.moveaxis(H.read(part), place, 0)) else None
+
+
+def varies_smoothly(x: Array) -> bool:
+    """Whether neighbours along the first axis are far closer than its entries in general are.
+
+    The ratio is 2 for users, however much they resemble each other.
+    """
+    with np.errstate(all="ignore"):  # values that are not finite are refused later
+        rows = x.reshape(len(x), -1).astype(complex)
+        rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        steps, spread = np.diff(rows, axis=0), rows - rows.mean(axis=0)
+        return len(x) >= BLOCK and bool(abs2(steps).mean() < abs2(spread).mean() / 4)
+
+
+def observation_axes(R: Variable, Q: Variable, named: str | None) -> str:
+    """The names of R's axes. They may be given as H's, which has the ports in place of pilot."""
+    if named:
+        ports = r"\b(tx|col|row|pol)\b(\s*=\s*\d+)?"
+        return re.sub(ports, "", re.sub(ports, "pilot", named.lower(), count=1))
     shape = R.padded_shape(len(R.shape) + (Q.shape[1:] == (1,)))  # MATLAB drops a single pilot
     in_parts = R.kind == Q.kind == "real" and Q.shape[2:] == (2,)
-    lengths = Q.shape[:2] if in_parts else Q.shape
-    orders = Orders(R, users, "pilot", lengths)
-    if len(shape) in (3, 4):
-        axes = ("frame", "user", "rx", "pilot")[-len(shape) :]
-        fitting = shape[-1] in lengths or not orders.ranked(1)
-        if fitting and (shape[-3] == users or not orders.better_than(axes)):
-            return axes
-    raise _ambiguous(R, orders, "")
+    elsewhere = set(shape[:-1]) & set(Q.shape) and shape[-1] not in Q.shape
+    users_last = shape[-2:] == Q.shape[::-1] and shape[-1] != shape[-2] > 4
+    if len(shape) not in _DEFAULT_AXES or in_parts or elsewhere or users_last:
+        raise _ambiguous(R, "name them with --axes")
+    return _DEFAULT_AXES[len(shape)].replace("tx", "pilot")
 
 
-def refuse_unnamed_parts(Q: Variable, pilots: int) -> None:
-    """Beside an R that has its real and imaginary parts along an axis, Q may have them too."""
-    if Q.kind == "real" and len(Q.shape) == 3 and 2 in Q.shape:
-        place = Q.shape.index(2)
-        names = ["tx", "pilot"] if np.delete(Q.shape, place)[1] == pilots else ["pilot", "tx"]
-        axes = ",".join([*names[:place], "part", *names[place:]])
-        raise AmbiguousError(
-            f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best",
-            {"pilot_axes": axes},
-        )
+def as_channel(variable: Variable, axes: str, ports: str = "tx") -> str:
+    """The ``axes`` of R or of a channel, for another channel that is stored beside it."""
+    axes = re.sub(r"\bpilot\b(\s*=\s*\d+)?", ports, axes.lower())
+    return axes if variable.kind == "real" else re.sub(r"\bpart\b", "", axes)
 
 
-def _ambiguous(variable: Variable, orders: Orders, otherwise: str) -> AmbiguousError:
-    ranked = [",".join(order) for order in orders.ranked()]
-    offer = f"--axes {ranked[0]} fits best" if ranked else "name them with --axes"
-    offer += f", then {' or '.join(ranked[1:])}" * (len(ranked) > 1)
+def _ambiguous(variable: Variable, remedy: str) -> AmbiguousError:
     return AmbiguousError(
-        f"the axes of {variable.name} {variable.shape} are ambiguous: {offer}{otherwise}",
-        {"axes": ranked[0]} if ranked else None,
+        f"the axes of {variable.name} {variable.shape} are ambiguous: {remedy}. "
+        "vbl-bs inspect may tell them from the data",
+        unnamed=variable,
     )
 
 
 def port_order(ports: str | None, array: str, antennas: int) -> Array:
     """(N,) the user's index of each of this package's ports, for a panel numbered as ``ports``."""
-    names = split_names(ports or OWN_PORTS)
-    if sorted(names) != sorted(OWN_PORTS):
-        raise InputError(f"bad ports {ports!r}: give pol, col and row, slowest first")
+    names = split_names(ports or PANEL)
     grid = Basis.parse(array, antennas).grid or (1, antennas, 1)
-    theirs = np.arange(antennas).reshape([grid[OWN_PORTS.index(name)] for name in names])
-    return theirs.transpose([names.index(name) for name in OWN_PORTS]).ravel()
+    theirs = np.arange(antennas).reshape([grid[PANEL.index(name)] for name in names])
+    return theirs.transpose([names.index(name) for name in PANEL]).ravel()

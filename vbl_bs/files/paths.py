@@ -1,11 +1,13 @@
 """Finding input files, and writing output files safely."""
 
 import glob
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from vbl_bs.errors import InputError, unknown
 
@@ -64,31 +66,60 @@ def atomic(path: Path) -> Iterator[Path]:
     """A path to write to, with the same suffix. It replaces ``path`` if the block succeeds."""
     target = path.resolve()  # a link keeps pointing at the result
     for other in target.parent.glob(f".{'[0-9a-f]' * 12}.part*"):
-        with suppress(OSError), _claimed(other):
-            pass  # its writer was killed, or it would still hold the claim
+        with suppress(OSError), _claimed(other) as held:
+            if held:  # its writer was killed, or it would still hold the claim
+                other.unlink()
     draft = target.with_name(f".{os.urandom(6).hex()}.part{path.suffix}")
     with _claimed(draft):
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
+        try:
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        except (OSError, RuntimeError) as error:  # HDF5 raises either
+            raise OSError(f"cannot write {path}: {error}") from None
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def write_figure(path: Path, figure: Any, dpi: int = 130) -> None:
+    """Drawn in memory, as matplotlib's own writers do not survive a full disk."""
+    figure.savefig(image := io.BytesIO(), format=path.suffix[1:].lower(), dpi=dpi)
+    write_whole(path, image.getvalue())
 
 
 @contextmanager
-def _claimed(draft: Path) -> Iterator[None]:
-    """Keep other processes from a draft, and remove it afterwards."""
+def locked(path: Path) -> Iterator[bool]:
+    """Yields False where the file system has no locks. If another holds it, a TimeoutError."""
     from filelock import FileLock  # slow to import
 
-    lock = draft.with_name(f"{draft.name.partition('.part')[0]}.lock")
-    claim = FileLock(lock).acquire(blocking=False)
+    lock = FileLock(path)
     try:
-        with claim:
-            try:
-                yield
-            finally:
-                draft.unlink(missing_ok=True)
+        lock.acquire(blocking=False)
+    except (OSError, NotImplementedError) as error:
+        if isinstance(error, TimeoutError):
+            raise
+    try:
+        yield lock.is_locked
     finally:
-        with suppress(OSError):  # Windows refuses while another process looks at it
-            lock.unlink()
+        lock.release()
+
+
+@contextmanager
+def _claimed(draft: Path) -> Iterator[bool]:
+    lock = draft.with_name(f"{draft.name.partition('.part')[0]}.lock")
+    held = None
+    try:
+        with locked(lock) as held:
+            yield held
+    finally:
+        if held is not None:
+            with suppress(OSError):  # Windows refuses while another process looks at it
+                lock.unlink()

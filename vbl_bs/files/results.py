@@ -28,7 +28,14 @@ FORMAT_VERSION = 1
 class ResultFile(ExitStack):
     """Collects frames on disk. Nothing appears at ``path`` before ``save``."""
 
-    def __init__(self, path: Path, source: Source, frames: int, mat73: bool = False) -> None:
+    def __init__(
+        self,
+        path: Path,
+        source: Source,
+        frames: int,
+        mat73: bool = False,
+        horizons: float | list[float] | None = None,
+    ) -> None:
         super().__init__()
         self._path, self._source, self._write = path, source, writer_for(path, mat73)
         self._folder = path.resolve().parent
@@ -36,10 +43,10 @@ class ResultFile(ExitStack):
         self._spools: dict[str, Spool] = {}
         self._fixed: dict[str, Array] = {}
         self._of_last: dict[str, Array] = {}
-        self._predicts = bool(source.keywords.get("predict"))
+        self._horizons = horizons or []
         *users, antennas, pilots = source.shape
         numbers = antennas if source.sounding is None else 2 * antennas + pilots  # with H and R
-        numbers += antennas * self._predicts
+        numbers += antennas * np.size(self._horizons)
         size = 2 * 16 * frames * prod(users) * numbers  # spooled, and then written
         if size > (free := disk_usage(self._folder).free):
             raise InputError(
@@ -49,15 +56,20 @@ class ResultFile(ExitStack):
 
     def add(self, frame: Frame, estimate: Estimate) -> None:
         """Record a frame, in the user's own axes and port order."""
-        # A frame that failed has real zeros and no variances, whatever the others have.
         dtype = np.result_type(estimate.H_hat, frame.R, frame.Q)
-        unknown = np.full(len(estimate.H_hat), np.nan)
-        outputs = [("H_hat", "error_var"), ("H_ahead", "ahead_var")][: 1 + self._predicts]
-        for channel, variance in outputs:
+        outputs = [("H_hat", "error_var", ()), ("H_ahead", "ahead_var", np.shape(self._horizons))]
+        for channel, variance, several in outputs[: 1 + bool(self._horizons)]:
+            # A frame that failed has real zeros and no variances, whatever the others have.
             H, var = getattr(estimate, channel), getattr(estimate, variance)
-            H = np.zeros(estimate.H_hat.shape) if H is None else H
-            self._add_signal(channel, H.astype(dtype, copy=False).take(self._users_order, axis=-1))
-            self._add_values(variance, unknown if var is None else var.astype(float))
+            H = np.zeros(several + estimate.H_hat.shape) if H is None else H
+            var = np.full((*several, len(frame.R)), np.nan) if var is None else var
+            lead = ("horizon",) * len(several)
+            self._add_signal(channel, H.astype(dtype).take(self._users_order, axis=-1), lead)
+            self._add_values(variance, var.astype(float), lead)
+        if estimate.calibration is not None:
+            self._of_last["calibration"] = estimate.calibration.table[:, self._users_order]
+        if frame.time is not None:
+            self._add_values("time", np.array(frame.time, float))
         if estimate.spectrum is not None:
             self._of_last["spectrum"] = estimate.spectrum
         labels = estimate.groups
@@ -90,14 +102,15 @@ class ResultFile(ExitStack):
         else:
             self._fixed["Q"] = restore(Q[None], PILOT_AXES, axes)
 
-    def _add_values(self, name: str, value: Array) -> None:
-        """One for the frame, or one for each user."""
-        order = ("frame", "user")[: 1 + value.ndim]
-        self._add(name, value, order, order if "frame" in self._source.axes else order[1:])
+    def _add_values(self, name: str, value: Array, lead: Axes = ()) -> None:
+        """One for the frame, or one for each user, after the axes that ``lead``."""
+        inner = ("user",)[: value.ndim]
+        outer = ("frame",) * ("frame" in self._source.axes)
+        self._add(name, value, ("frame", *lead, *inner), lead + outer + inner)
 
-    def _add_signal(self, name: str, value: Array) -> None:
-        bands = value.reshape(len(value), -1, *value.shape[-2:])
-        self._add(name, bands, OBSERVATION_AXES, self._source.axes)
+    def _add_signal(self, name: str, value: Array, lead: Axes = ()) -> None:
+        bands = value.reshape(*value.shape[: len(lead) + 1], -1, *value.shape[-2:])
+        self._add(name, bands, ("frame", *lead, *OBSERVATION_AXES[1:]), lead + self._source.axes)
 
     def _add(self, name: str, value: Array, order: Axes, axes: Axes) -> None:
         if name not in self._spools:

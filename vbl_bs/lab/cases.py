@@ -9,7 +9,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from itertools import product
 from math import prod
@@ -65,6 +65,15 @@ class Case:
         node = None if self.algorithm in REFERENCES else registry.lookup(self.algorithm)
         return node if node and not node.__module__.startswith("vbl_bs.") else None
 
+    @property
+    def keywords(self) -> Table:
+        return self.ensemble.source().keywords | self.config.estimator
+
+    @property
+    def drops(self) -> int | None:
+        """The trials that its file has drops for."""
+        return self.ensemble.source().distinct_trials(self.config.frames or 1)
+
     @cached_property
     def point(self) -> Table:
         return {key: value for step in self.steps for key, value in step.items()}
@@ -93,26 +102,16 @@ class Case:
         return ", ".join([self.label, *places])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Ensemble:
     """The settings that make the frames. Cases that share them are given the very same arrays."""
 
     identity: str
-    config: Config
+    config: Config = field(compare=False)
 
-    def __hash__(self) -> int:
-        return hash(self.identity)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Ensemble) and self.identity == other.identity
-
+    @lru_cache(maxsize=32)  # noqa: B019
     def source(self) -> Source:
-        return _open(self)
-
-
-@lru_cache(maxsize=32)
-def _open(ensemble: Ensemble) -> Source:
-    return open_source(ensemble.config)
+        return open_source(self.config)
 
 
 def expand(study: Study) -> list[Case]:
@@ -187,7 +186,7 @@ def _axis(table: Table) -> list[Table]:
 def _parse(values: Table, folder: Path) -> tuple[Config, Scoring]:
     scoring = {key: values.pop(key) for key in Scoring.__struct_fields__ if key in values}
     if values.get("predict"):
-        scoring.setdefault("csi_age", values["predict"])
+        scoring.setdefault("csi_age", as_list(values["predict"])[-1])
     values["algorithm"] = registry.canonical(str(values.get("algorithm", registry.DEFAULT)))
     if failed := values.pop("failed_pus", 0):
         if not (isinstance(failed, int) and 0 < failed <= 256) or "faults" in values:
@@ -212,7 +211,7 @@ def _keywords(cases: list[Case]) -> dict[str, set[str]]:
 
 def _check(case: Case, known: dict[str, set[str]]) -> None:
     try:
-        keywords = case.ensemble.source().keywords | case.config.estimator
+        keywords = case.keywords
         _check_keys(case, known)
         _check_frames(case)
         if case.algorithm in REFERENCES:
@@ -230,7 +229,7 @@ def _check_frames(case: Case) -> None:
     source, skipped = case.ensemble.source(), case.scoring.skip_frames
     if skipped >= (config.frames or 1):
         raise InputError(f"skip_frames is {skipped}, which leaves none to score: set more frames")
-    if config.estimator.get("predict") not in (None, 0, age):
+    if age not in map(plain, as_list(config.estimator.get("predict") or age)):
         raise InputError("predict and csi_age differ: make them equal, or set predict alone")
     if age and source.ahead(config.seed, skipped, age) is None:
         raise InputError(
@@ -264,7 +263,7 @@ def _with_contents(config: Config) -> Table:
 
 def _named_files(node: type[Node], given: Table) -> Table:
     """The digest of each file that an option names, such as a network's weights."""
-    options = {field.name: given.get(field.name, field.default) for field in fields(node.Options)}
+    options = {each.name: given.get(each.name, each.default) for each in fields(node.Options)}
     paths = {key: os.path.expanduser(v) for key, v in options.items() if isinstance(v, str)}  # noqa: PTH111
     # Unlike Path's, these functions take any text without raising.
     return {CONTENTS + k: file_digest(Path(p)) for k, p in paths.items() if os.path.isfile(p)}  # noqa: PTH113

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from filelock import FileLock, Timeout
-
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import atomic, locked
 from vbl_bs.lab import manifest
 from vbl_bs.lab.cases import Case
 from vbl_bs.lab.manifest import Entry
@@ -24,9 +22,10 @@ MARKDOWN, LATEX = "table.md", "table.tex"
 Scores = dict[tuple[str, int], dict[str, float]]  # by a case's key and a trial's number
 
 
-def outputs(image_format: str) -> list[str]:
-    """The files that a sweep makes of its journal."""
-    return list(dict.fromkeys([SUMMARY, TRIALS, MARKDOWN, LATEX, PLOT, f"plot.{image_format}"]))
+def outputs(formats: Iterable[str]) -> list[str]:
+    """The files that a sweep makes of its journal, with its plot in further ``formats``."""
+    plots = dict.fromkeys([PLOT, *(f"plot.{suffix}" for suffix in formats)])
+    return [SUMMARY, TRIALS, MARKDOWN, LATEX, *plots]
 
 
 class Journal:
@@ -74,7 +73,11 @@ def open_journal(
     """
     ours = _read_manifest(folder).outputs
     make_folder(folder, [name for name in written if name not in ours])
-    with _locked(folder):
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(folder / ".lock"))
+        except TimeoutError:
+            raise InputError(f"a sweep is running in {folder}: wait, or use a new folder") from None
         held, scored = _read_manifest(folder).cases, _scored(folder / JOURNAL)
         kept = {key: held[key] for key in held if key in scored and not held[key].is_named(redo)}
         matches = manifest.match(kept, cases)
@@ -134,16 +137,6 @@ def make_folder(folder: Path, new_files: Iterable[str]) -> None:
             raise InputError(
                 f"{folder / name} is not a sweep's, and would be lost: move it, or use a new folder"
             )
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    try:
-        held = FileLock(folder / ".lock").acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"a sweep is running in {folder}: wait, or use a new folder") from None
-    with held:
-        yield
 
 
 def _read_manifest(folder: Path) -> manifest.Manifest:

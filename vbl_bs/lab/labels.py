@@ -4,7 +4,7 @@ from typing import Any
 
 from vbl_bs.lab.metrics import METRICS
 
-_ALGORITHMS = {
+ALGORITHMS = {
     "dvbl-plus": "D-VBL+",
     "dvbl": "D-VBL",
     "cvbl": "C-VBL",
@@ -21,6 +21,7 @@ _ALGORITHMS = {
     "weighted-l1": "Weighted l1",
     "ls": "LS",
     "lmmse": "LMMSE",
+    "kalman": "Kalman",
     "omp": "OMP",
     "etype2": "eType II (model)",
     "oracle-ls": "Oracle LS",
@@ -44,18 +45,23 @@ _SETTINGS = {
     "csi_age": ("Age of the CSI (frames)", "{} frames old"),
     "combination": ("Parameter combination", "combination {}"),
     "comb": ("Subbands for each one sounded", "1 subband in {}"),
+    "port_phase_deg": ("Spread of the ports' phases (degrees)", "ports {}° apart"),
     "at_round": ("Round", "round {}"),
     "at_pu": ("PU", "PU {}"),
 }
 _VALUES = {
     ("bits", "none"): "unquantized",
+    ("ideal_radio", "true"): "Ideal radio",
+    ("ideal_radio", "false"): "Real radio",
+    ("exchange", "true"): "messages on",
+    ("exchange", "false"): "messages off",
     ("charge", "one-pu"): "One PU charged",
     ("charge", "all-pus"): "All PUs charged",
 }
 
 
 def display_name(algorithm: str) -> str:
-    return _ALGORITHMS.get(algorithm, algorithm)
+    return ALGORITHMS.get(algorithm, algorithm)
 
 
 def axis_label(name: str) -> str:

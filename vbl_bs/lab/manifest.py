@@ -10,13 +10,16 @@ from typing import Any
 import msgspec
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import write_whole
 from vbl_bs.lab.cases import CONTENTS, Case, is_named, plain
 
 FORMAT = 1
 
 # What a key that was left out meant in a release, where it means something else today.
-_FORMER_DEFAULTS = {"0.1.0": {"bits": 7}}
+_FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
+    "0.1.0": {"bits": 7, "subband_pilots": "same"},
+    "0.2.0": {"subband_pilots": "same"},
+}
 
 
 def this_release() -> str:
@@ -57,6 +60,7 @@ class Manifest(msgspec.Struct):
     version: str
     cases: dict[str, Entry]  # by the keys that they have in the journal
     outputs: tuple[str, ...] = ("results.csv", "trials.csv", "plot.png")  # the files we wrote
+    defaults: dict[str, Any] = {}  # in this folder, for keys that its study leaves out
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -75,10 +79,21 @@ def read_manifest(path: Path) -> Manifest:
     return manifest
 
 
+def kept_defaults(manifest: Manifest) -> dict[str, Any]:
+    """The pilots that a folder began with, so that its new and redone curves meet the same."""
+    began_alike = any(
+        entry.release in _FORMER_DEFAULTS
+        and "subband_pilots" not in entry.settings
+        and entry.settings.keys() & {"subbands", "channels"}
+        for entry in manifest.cases.values()
+    )
+    return {"subband_pilots": "same"} if began_alike else manifest.defaults
+
+
 def write_manifest(path: Path, entries: dict[str, Entry], outputs: Iterable[str]) -> None:
-    text = msgspec.json.encode(Manifest(FORMAT, this_release(), entries, tuple(sorted(outputs))))
-    with atomic(path) as draft:
-        draft.write_bytes(msgspec.json.format(text))
+    defaults = kept_defaults(read_manifest(path))
+    manifest = Manifest(FORMAT, this_release(), entries, tuple(sorted(outputs)), defaults)
+    write_whole(path, msgspec.json.format(msgspec.json.encode(manifest)))
 
 
 def match(stored: dict[str, Entry], cases: list[Case]) -> dict[str, Case]:

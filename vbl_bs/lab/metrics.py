@@ -10,11 +10,10 @@ from msgspec import Meta, Struct
 
 from vbl_bs.errors import InputError
 from vbl_bs.lab.references import Report, pilot_energies
+from vbl_bs.lab.scoring import Scored
 from vbl_bs.signal import link
 from vbl_bs.signal.algebra import Array, abs2
-from vbl_bs.signal.frame import Frame
-from vbl_bs.signal.metrics import error_ratios, nser, support_recovery
-from vbl_bs.station.result import Estimate
+from vbl_bs.signal.metrics import nser, support_recovery
 
 
 class Scoring(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -32,30 +31,13 @@ class Scoring(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Attempt:
-    """A frame, and what an algorithm made of it."""
+class Attempt(Scored):
+    """What an algorithm made of a frame, and at what cost."""
 
-    frame: Frame
-    estimate: Estimate
-    later: Callable[[float], Array | None]  # the true H so many frames later, if it is known
     centralized: bool
     snr_db: float | None  # None where the noise variance was set instead
     seconds: float
     processor_seconds: float  # of the calling thread
-
-    @property
-    def H(self) -> Array:
-        assert self.frame.H is not None
-        return self.frame.H
-
-    def nmse(self, _: Scoring) -> float:
-        return defined_mean(error_ratios(self.estimate.H_hat, self.H))
-
-    def survivor_nmse(self, _: Scoring) -> float:
-        return defined_mean(error_ratios(self.estimate.H_hat, self.H)[self.estimate.estimated])
-
-    def aged_nmse(self, scoring: Scoring) -> float:
-        return self._on_air(scoring, lambda csi, H: defined_mean(error_ratios(csi, H)))
 
     def sgcs(self, scoring: Scoring) -> float:
         return self._on_air(scoring, link.sgcs, scoring.bundle)
@@ -72,7 +54,9 @@ class Attempt:
         if isinstance(self.estimate, Report):
             return self.estimate.report_bits
         R = self.frame.R
-        reals = R[0, ..., 0].size * self._pilots * (2 if R.dtype.kind == "c" else 1)
+        sounding = (~np.isnan(R)).reshape(-1, *R.shape[-2:]).any(axis=(0, 2))  # a user's antennas
+        samples = R[0, ..., 0, 0].size * (sounding.sum() or R.shape[-2]) * self._pilots
+        reals = float(samples) * (2 if R.dtype.kind == "c" else 1)
         return reals * (self.estimate.bits or nan)
 
     def nser(self, scoring: Scoring) -> float:
@@ -117,13 +101,7 @@ class Attempt:
 
     def _on_air(self, scoring: Scoring, metric: Callable[..., float], *more: Any) -> float:
         """``metric`` of the CSI that the station has, and the channel that its data then meet."""
-        if not scoring.csi_age:
-            return metric(self.estimate.H_hat, self.H, *more)
-        if (H := self.later(scoring.csi_age)) is None:
-            return nan
-        predicted = self.estimate.H_ahead
-        csi = self.estimate.H_hat if predicted is None else predicted
-        return metric(csi, H.reshape(self.H.shape), *more)
+        return metric(*pair, *more) if (pair := self.aged(scoring.csi_age)) else nan
 
     @property
     def _pilots(self) -> float:
@@ -169,6 +147,10 @@ class Metric(NamedTuple):
     most: float = inf  # that it can be
 
 
+def _error(label: str, ratios: Callable[[Attempt, Scoring], Array]) -> Metric:
+    return Metric(f"{label} (dB)", "db", lambda *arguments: defined_mean(ratios(*arguments)))
+
+
 def _count(label: str, field: str, scale: Literal["linear", "log"] = "log") -> Metric:
     return Metric(label, scale, lambda attempt, _: float(getattr(attempt.estimate, field)))
 
@@ -178,9 +160,9 @@ def _recovery(label: str, share: str) -> Metric:
 
 
 METRICS = {
-    "nmse_db": Metric("NMSE (dB)", "db", Attempt.nmse),
-    "survivor_nmse_db": Metric("NMSE of the users not lost (dB)", "db", Attempt.survivor_nmse),
-    "aged_nmse_db": Metric("NMSE when the CSI is used (dB)", "db", Attempt.aged_nmse),
+    "nmse_db": _error("NMSE", lambda attempt, _: attempt.errors),
+    "survivor_nmse_db": _error("NMSE of the users not lost", lambda a, _: a.survivors_errors),
+    "aged_nmse_db": _error("NMSE when the CSI is used", lambda a, s: a.aged_errors(s.csi_age)),
     "sgcs": Metric("SGCS", "linear", Attempt.sgcs, 1),
     "sum_rate": Metric("Sum rate (bit/s/Hz)", "linear", Attempt.sum_rate),
     "feedback_bits": Metric("Feedback (bits per user and frame)", "log", Attempt.feedback_bits),

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.paths import CONFIGS, atomic, find_config
+from vbl_bs.files.paths import CONFIGS, find_config, write_whole
 from vbl_bs.lab.drawing.page import Caption, Exhibit, write_page
 from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, check_names, make_folder, outputs
 from vbl_bs.lab.results import Results
@@ -42,11 +42,11 @@ def make_figures(
     workers: Workers,
     redo: Collection[str],
     progress: Callable[[str], ProgressBar],
-    image_format: str = "png",
+    formats: Collection[str],
 ) -> list[Results]:
     """Write each figure and its tables, and the page, which shows all that ``folder`` holds."""
     check_names(redo, [folder / SWEEPS / name for name in sweeps])
-    copied = [output for output in outputs(image_format) if output != TRIALS]
+    copied = [output for output in outputs(formats) if output != TRIALS]
     copies = {
         name: {name + Path(output).suffix: folder / SWEEPS / name / output for output in copied}
         for name in sweeps
@@ -57,12 +57,12 @@ def make_figures(
     made = []
     for name, sweep in sweeps.items():
         inner, study = folder / SWEEPS / name, sweep.study
-        made.append(sweep.run(inner, workers, redo, progress(name), image_format))
+        made.append(sweep.run(inner, workers, redo, progress(name), formats))
         for copy, original in copies[name].items():
-            _write(folder / copy, original.read_bytes())
+            write_whole(folder / copy, original.read_bytes())
         releases = sorted(set(made[-1].closed.values()))
         caption = Caption(study.title, study.caption, study.trials, study.claims, releases)
-        _write(inner / _CAPTION, msgspec.json.encode(caption))
+        write_whole(inner / _CAPTION, msgspec.json.encode(caption))
         write_page(folder / PAGE, "vbl-bs: figures", _exhibits(folder))
     return made
 
@@ -74,8 +74,3 @@ def _exhibits(folder: Path) -> dict[str, Exhibit]:
         png, table = (path.with_name(name).read_bytes() for name in (PLOT, SUMMARY))
         exhibits[path.parent.name] = Exhibit(caption, png, table)
     return exhibits
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as draft:
-        draft.write_bytes(content)

@@ -5,7 +5,8 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from math import isnan, nan
+from itertools import product
+from math import inf, isnan, nan
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +58,12 @@ class Results:
             )
         )
 
+    @property
+    def up_to_drift(self) -> bool:
+        return any(case.scoring.csi_age and case.keywords.get("drifts") for case in self.cases)
+
     def interval(self, case: Case, metric: str) -> Interval:
-        found = summarise(self._series(case, metric), METRICS[metric].scale)
+        found = summarise(self._series(case, metric), METRICS[metric].scale, case.drops)
         return found._replace(high=min(found.high, METRICS[metric].most))
 
     def ratio(self, case: Case, metric: str) -> Interval:
@@ -67,18 +72,19 @@ class Results:
         if other is None:
             return Interval(nan, nan, nan, 0)
         series = self._series(case, metric), self._series(other, metric)
-        return compare(*series, METRICS[metric].scale)
+        return compare(*series, METRICS[metric].scale, case.drops)
 
     def write_summary(self, path: Path) -> None:
         """A row for each metric of each case."""
         header = [*self._columns, "metric", "mean", "ci_low", "ci_high", "trials"]
         header += ["ratio", "ratio_low", "ratio_high"] if self.study.baseline else []
-        rows = (
-            [*self._place(case), metric, *self.interval(case, metric), *self.ratio(case, metric)]
-            for case in self.cases
-            for metric in self.study.measured
-        )
-        _write(path, header, (row[: len(header)] for row in rows))
+        reused = any((case.drops or inf) < self.study.trials for case in self.cases)
+        rows = []
+        for case, metric in product(self.cases, self.study.measured):
+            row = [*self._place(case), metric, *self.interval(case, metric)]
+            row += self.ratio(case, metric)[:3] if self.study.baseline else []
+            rows.append(row + [min(case.drops or inf, self.study.trials)] * reused)
+        _write(path, header + ["drops"] * reused, rows)
 
     def write_trials(self, path: Path) -> None:
         """A row for each trial of each case."""

@@ -5,14 +5,13 @@ from contextlib import AbstractContextManager, nullcontext
 from itertools import chain
 from pathlib import Path
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from vbl_bs.files.config import Station
-from vbl_bs.files.paths import atomic
 from vbl_bs.lab.cases import Case, Ensemble, expand
-from vbl_bs.lab.drawing.lines import PlotLayout
-from vbl_bs.lab.drawing.tables import latex, markdown, wide_tables
-from vbl_bs.lab.folder import LATEX, MARKDOWN, SUMMARY, TRIALS, Journal, open_journal, outputs
+from vbl_bs.lab.drawing import check_drawable, write_outputs
+from vbl_bs.lab.folder import MANIFEST, Journal, open_journal, outputs
+from vbl_bs.lab.manifest import kept_defaults, read_manifest
 from vbl_bs.lab.results import Results, find_baselines
 from vbl_bs.lab.study import Study
 from vbl_bs.lab.trial import Record, Trial
@@ -23,21 +22,13 @@ from vbl_bs.station.base_station import BaseStation
 ProgressBar = Callable[[int, int], AbstractContextManager[Callable[[int], object]]]
 
 
-def _silent(total: int, done: int) -> AbstractContextManager[Callable[[int], object]]:
-    return nullcontext(lambda steps: None)
-
-
 class Sweep:
     """A study, checked and ready to run."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
         self.cases = expand(study)
-        PlotLayout.of(study.plot, self.cases)
-        if study.plot.math or any(case.look for case in self.cases):
-            from vbl_bs.lab.drawing.plots import check_drawable  # matplotlib is slow to import
-
-            check_drawable(study, self.cases)
+        check_drawable(study, self.cases)
         self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
 
     def run(
@@ -45,12 +36,16 @@ class Sweep:
         folder: Path,
         workers: Workers,
         redo: Collection[str] = (),
-        progress: ProgressBar = _silent,
-        image_format: str = "png",
+        progress: ProgressBar = lambda total, done: nullcontext(lambda steps: None),
+        formats: Collection[str] = (),
     ) -> Results:
         """Fill ``folder``. Each trial is saved as it ends, so a second call resumes the first."""
         study = self.study
-        with open_journal(folder, self.cases, redo, outputs(image_format)) as journal:
+        shared = kept_defaults(read_manifest(folder / MANIFEST)) | study.shared
+        if shared != study.shared:
+            again = Sweep(replace(study, shared=shared))
+            return again.run(folder, workers, redo, progress, formats)
+        with open_journal(folder, self.cases, redo, outputs(formats)) as journal:
             # Cases that differ only in their labels are one computation.
             distinct = list({c.key: c for c in self.cases if c.key not in journal.closed}.values())
             total = len(distinct) * study.trials
@@ -60,7 +55,7 @@ class Sweep:
                     journal.add(records)
                     advance(len(records))
             results = Results(study, self.cases, self.baselines, journal.scores, journal.closed)
-            _write(results, folder, image_format)
+            write_outputs(results, folder, formats)
         return results
 
     def _finish(
@@ -88,15 +83,3 @@ class Sweep:
             for sharing in ensembles.values():
                 if lacking := [case for case in sharing if not journal.has(case, number, metrics)]:
                     yield Trial(number, lacking, metrics)
-
-
-def _write(results: Results, folder: Path, image_format: str) -> None:
-    from vbl_bs.lab.drawing.plots import write_plot
-
-    results.write_summary(folder / SUMMARY)
-    results.write_trials(folder / TRIALS)
-    tables = wide_tables(results)
-    for name, form in ((MARKDOWN, markdown), (LATEX, latex)):
-        with atomic(folder / name) as draft:
-            draft.write_text(form(tables, results.study.plot.math), encoding="utf-8")
-    write_plot(results, [folder / f"plot.{suffix}" for suffix in {"png", image_format}])

@@ -18,6 +18,7 @@ from vbl_bs.lab.cases import Case
 from vbl_bs.lab.estimation import estimate_frames
 from vbl_bs.lab.metrics import METRICS, OF_A_REPORT, TIMES, Attempt, defined_mean
 from vbl_bs.lab.references import CODEBOOK, REFERENCES, reference_estimates
+from vbl_bs.lab.study import as_list
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.base_station import BaseStation
 from vbl_bs.station.in_process import InProcess, one_blas_thread
@@ -50,7 +51,7 @@ class Trial:
 
     def _records(self, station: BaseStation | None) -> Iterator[Record]:
         ensemble = self.cases[0].ensemble
-        source, config = ensemble.source(), ensemble.config
+        source, config = ensemble.source().of_trial(self.number), ensemble.config
         # Random groups, graphs and link losses are drawn afresh too.
         seed = int(np.random.SeedSequence([config.seed, self.number]).generate_state(1)[0])
         scene = _Scene(source, config.seed, source.trial(self.number, config.frames or 1))
@@ -91,9 +92,11 @@ class Trial:
         centralized = name in REFERENCES or registry.lookup(name).centralized
         sounding = scene.source.sounding
         snr_db = sounding.snr_db if sounding and sounding.noise_var is None else None
+        horizons = [float(horizon) for horizon in as_list(keywords.get("predict") or [])]
+        setting = horizons, bool(keywords.get("drifts")), centralized, snr_db
         return [
-            Attempt(*pair, partial(scene.later, index), centralized, snr_db, *times)
-            for index, pair in zip(scored, pairs[-len(scored) :], strict=True)
+            Attempt(frame, estimate, partial(scene.later, index), *setting, *times)
+            for index, (frame, estimate) in zip(scored, pairs[-len(scored) :], strict=True)
         ]
 
     def _score(self, case: Case, attempts: list[Attempt]) -> dict[str, float]:
@@ -108,8 +111,6 @@ class Trial:
 
 def _check_scorable(estimate: Estimate, staged: bool) -> None:
     """Lost users count as errors only where the study ``staged`` the failure that lost them."""
-    if not np.isfinite(estimate.H_hat).all():
-        raise StationError("the estimate is not finite, so it has no score: fix the algorithm")
     kinds = {"pu-error"} if staged else {"pu-error", "pu-stuck", "pu-lost", "frame-failed"}
     causes = [event["detail"] for event in estimate.events if event["kind"] in kinds]
     if causes and not estimate.estimated.all():

@@ -9,12 +9,31 @@ from vbl_bs.errors import InputError
 from vbl_bs.signal.algebra import Array, user_power
 from vbl_bs.signal.axes import OBSERVATION_AXES, parse_axes, split_names
 
+_DELAYS = 16  # that are tried for each tap
+_TINY = np.finfo(float).tiny
+
 
 def error_ratios(H_hat: Array, H: Array) -> Array:
     """Each user's |H_hat - H|^2 / |H|^2: (K, ...) -> (K,). NaN for a user with no channel."""
     power = user_power(H)
     ratios: Array = user_power(H_hat - H) / np.where(power > 0, power, np.nan)
     return ratios
+
+
+def aligned(guess: Array, H: Array) -> Array:
+    """``guess`` (K, [S,] M, N) with the phase, timing and gain that bring each user nearest H."""
+    bands = guess.reshape(len(H), -1, H.shape[-2] * H.shape[-1])
+    match = np.vecdot(bands, H.reshape(bands.shape))
+    subbands = np.arange(match.shape[1])
+    # The best delay is the peak of a spectrum: found on a grid, and then on a parabola.
+    spectrum = abs(np.fft.fft(match, _DELAYS * len(subbands)))
+    peak = spectrum.argmax(axis=1, keepdims=True)
+    around = (peak + np.arange(-1, 2)) % spectrum.shape[1]
+    before, at, after = np.take_along_axis(spectrum, around, axis=1).T
+    shift = (after - before) / np.maximum(2 * (2 * at - before - after), _TINY)
+    ramp = np.exp(2j * np.pi * np.outer(peak[:, 0] + shift, subbands) / spectrum.shape[1])
+    gain = np.vecdot(ramp, match) / np.maximum(np.vecdot(bands, bands).real.sum(axis=1), _TINY)
+    return np.reshape(bands * (gain[:, None] * ramp)[..., None], guess.shape)
 
 
 def mean_db(ratios: Array) -> float:

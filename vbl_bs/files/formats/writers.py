@@ -74,7 +74,8 @@ def write_npz(path: Path, variables: Variables) -> None:
 def write_hdf5(path: Path, variables: Variables) -> None:
     import h5py
 
-    with h5py.File(path, "w") as file:
+    # Through Python's file, as HDF5's own driver crashes when a write fails.
+    with path.open("w+b") as raw, h5py.File(raw, "w") as file:
         for name, value in variables.items():
             if value.dtype.kind == "U":
                 file[name] = str(value)
@@ -97,7 +98,7 @@ def write_mat73(path: Path, variables: Variables) -> None:
     """HDF5 behind MATLAB's header, with the axes reversed and at least two of them."""
     import h5py
 
-    with h5py.File(path, "w", userblock_size=512) as file:
+    with path.open("w+b") as raw, h5py.File(raw, "w", userblock_size=512) as file:
         for name, value in variables.items():
             kind, dtype, decode = _MATLAB_TYPES[value.dtype.kind]
             if kind == "char":

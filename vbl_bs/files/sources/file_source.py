@@ -1,21 +1,23 @@
 """What files of rays, channels and observations share: labels, priors and the array."""
 
-from typing import Self
+from math import isclose, prod
 
 import numpy as np
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
+from vbl_bs.files.axis_names import PANEL
 from vbl_bs.files.config import Config
 from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
-from vbl_bs.files.inspection.orders import Orders
-from vbl_bs.files.reading import Reading
+from vbl_bs.files.layouts import CHANNEL_AXES, as_channel, find_layout
 from vbl_bs.files.sources.source import Source, listed
-from vbl_bs.files.sources.uplink import find_uplink, read_uplink, uplink_frame
+from vbl_bs.files.sources.time_stamps import read_time_stamps, time_of
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
+
+_JITTER = 0.1  # of a horizon
 
 
 class FileSource(Source):
@@ -24,6 +26,7 @@ class FileSource(Source):
     data: Framed | None = None  # the channels or the observations, which could be misread
     named_axes = False  # whether their axes were taken on trust
     _H: Framed | None = None
+    _stamps: Array | None = None
 
     def __init__(self, archive: Archive, config: Config) -> None:
         super().__init__(config)
@@ -35,6 +38,10 @@ class FileSource(Source):
         if "array" not in config.scenario | config.estimator and not self.files.dictionary:
             self.keywords["array"] = archive.text("array") or "ula"
             self._use_dictionary(archive.load("dictionary"))
+        layout = find_layout(self.files.layout)
+        self.port_names = self.files.ports or (layout.ports if layout else archive.text("ports"))
+        if sorted(ax.split_names(self.port_names or PANEL)) != sorted(PANEL):
+            raise InputError(f"bad ports {self.port_names!r}: give pol, col and row, slowest first")
         self.domains = listed("domain", self.files.domain, "angle", "delay")
         self.offset = _complex(self.files.offset or 0)
 
@@ -44,23 +51,18 @@ class FileSource(Source):
         read = {"R": None if self.sounding else self.data, "Q": self.pilots, "H": self._H}
         return {role: framed.variable for role, framed in read.items() if framed is not None}
 
-    def reread(self, reading: Reading) -> Self:
-        """The same file, read in another way."""
-        return type(self)(self.archive, self.config.override(reading))
-
-    def orders(self) -> Orders:
-        """The other ways to name the axes of ``data``."""
-        assert self.data is not None
-        if self.sounding or not self.pilots:
-            return Orders(self.data.variable, self._labelled)
-        return Orders(self.data.variable, self._labelled, "pilot", [self.data.lengths["pilot"]])
-
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
         if self._H is None or frames % 1:
             return None
         sequence = self.scene_frames if self.scene_frames > 1 else len(self._H)
         inside = 0 <= index % sequence + frames < sequence
+        if inside and frames and self._stamps is not None:  # it must come when it is predicted for
+            before, now, then = (float(self._time(index + n) or 0) for n in (-1, 0, int(frames)))
+            inside = isclose(then - now, frames * (now - before), rel_tol=_JITTER)
         return self._channel(index + int(frames)) if inside else None
+
+    def _time(self, index: int) -> float | None:
+        return None if self._stamps is None else time_of(self._stamps, index)
 
     def _channel(self, index: int) -> Array:
         assert self._H is not None
@@ -69,7 +71,9 @@ class FileSource(Source):
     def _uplink(self, index: int) -> Array | None:
         if self.uplink is None:
             return None
-        stored = self.uplink[uplink_frame(self.uplink, self._users, index)]
+        drop, step = divmod(index % len(self._users), len(self._users.kept["time"]))
+        steps = len(self.uplink.kept["time"])
+        stored = self.uplink[drop * steps + step % steps]
         return self._as_meant("uplink", self._restored(stored))
 
     def _restored(self, H: Array) -> Array:
@@ -83,23 +87,43 @@ class FileSource(Source):
     def _read_users(self, data: Framed, ports: str | None = None) -> None:
         """Settle the order of the ports, and what the file says about the users of ``data``."""
         antennas = self.shape[3]
-        self._order_ports(antennas, self.files.ports or ports or self.archive.text("ports"))
-        self._users = data
+        self._order_ports(antennas, ports)
+        self._users, self.drops = data, len(data.kept["frame"])
+        self._stamps = read_time_stamps(self.archive, data) if data is self.data else None
         wanted, groups = self.keywords.get("clusters"), self._of_users("groups", self._groups, 0)
         if wanted and groups is not None and wanted != len(np.unique(groups)):
             self.keywords.setdefault("grouping", "learned")  # the file's labels are set aside
         self._covariances = None if self.files.train else self._read_covariances(data, antennas)
 
+    def _channel_axes(self, variable: Variable, data: Framed) -> str:
+        """The axes of a channel that is stored beside ``data``."""
+        return as_channel(variable, data.text)
+
     def _read_uplink(self, data: Framed) -> None:
+        """By default it has the axes of ``data``. What is selected there is selected here."""
         home = self._open(self.files.uplink) if self.files.uplink else self.archive
         if self.files.uplink or self.files.uplink_axes:
             variable: Variable | None = home.require("uplink", alone=home is not self.archive)
         else:
-            variable = find_uplink(home, data, self.files)
-        if variable:
-            with home.explained():
-                self.uplink = read_uplink(variable, data, self.shape[3], self.files)
-            self._framed.append(self.uplink)
+            variable = home.find_apart("uplink", data.variable)
+        if not variable:
+            return
+        axes = self.files.uplink_axes or self._channel_axes(variable, data)
+        with home.explained():
+            lengths = self._lengths(variable, axes, CHANNEL_AXES, "uplink_axes")
+            alike = {axis for axis in lengths if lengths[axis] == data.lengths.get(axis)}
+            select = {axis: part for axis, part in self.files.select.items() if axis in alike}
+            fitting = {axis: {1, data.lengths[axis]} for axis in ("bs", "frame", "time")}
+            fitting["user"] = {data.lengths["user"]}
+            fitting["tx"] = {data.lengths.get("tx", self.shape[3])}
+            lengths.setdefault("tx", prod(lengths.get(axis, 1) for axis in PANEL))
+            for axis, allowed in fitting.items():
+                if (length := lengths.get(axis, 1)) not in allowed:
+                    raise InputError(
+                        f"{variable.name} has {length} along its {axis} axis, and the downlink has "
+                        f"{max(allowed)}: make them agree, or name its axes with --uplink-axes"
+                    )
+            self.uplink = self._read(variable, axes, CHANNEL_AXES, select, "uplink_axes")
 
     def _read_covariances(self, data: Framed, antennas: int) -> Array | None:
         if (C := self.archive.load("covariances")) is None:

@@ -1,16 +1,20 @@
 """Frames from the user's observations."""
 
+from contextlib import suppress
+
 import numpy as np
 from msgspec import to_builtins
 
 from vbl_bs import limits
+from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
-from vbl_bs.files.layouts import CHANNEL_AXES, observation_axes, refuse_unnamed_parts
+from vbl_bs.files.layouts import CHANNEL_AXES, as_channel, observation_axes
+from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.files.sources.file_source import FileSource
-from vbl_bs.files.sources.source import pilot_axes, refuse_idle
+from vbl_bs.files.sources.source import check_pilots, refuse_idle
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
@@ -28,22 +32,21 @@ class ObservationFile(FileSource):
         R = archive.require("R", alone=bool(self.files.pilot_file))
         home = self._open(self.files.pilot_file) if self.files.pilot_file else archive
         Q = home.require("Q", alone=home is not archive)
-        named = self.files.axes or archive.text("axes")
+        self._named = self.files.axes or archive.text("axes")
         with archive.explained():
-            axes = observation_axes(R, Q, named, self._labelled)
+            axes = observation_axes(R, Q, self._named)
             self._R = self.data = self._read(R, axes, ax.OBSERVATION_AXES[1:], self.files.select)
-        self.named_axes = bool(named)
-        names = ax.split_names(self.files.pilot_axes or home.text("pilot_axes") or "")
+        whole = tuple(self._R.lengths[axis] for axis in ax.OBSERVATION_AXES)
+        axes = self.files.pilot_axes or home.text("pilot_axes") or ""
         with home.explained():
-            if "part" in axes and not names:
-                refuse_unnamed_parts(Q, self._R.lengths["pilot"])
-            whole = tuple(self._R.lengths[axis] for axis in ax.OBSERVATION_AXES)
-            self.pilots = self._beside_R(Q, pilot_axes(Q, whole, names), ax.PILOT_AXES[1:])
+            axes = axes or self._pilot_axes(Q, whole)
+            self.pilots = self._beside_R(Q, axes, ax.PILOT_AXES[1:], "pilot_axes")
+            check_pilots(self.pilots, whole)
         self.length, self.shape = len(self._R), (*self._R.shape[:3], *self.pilots.shape[2:])
         limits.check_frame(*self.shape)
+        self._H = self._read_truth(self.pilots)
         self._read_uplink(self._R)
         self._read_users(self._R)
-        self._H = self._read_truth()
         noise_var = config.scenario.get("noise_var")
         noise_var = archive.load("noise_var") if noise_var is None else np.asarray(noise_var)
         self._of_users("noise_var", noise_var, 0)  # its shape, before its values
@@ -59,23 +62,46 @@ class ObservationFile(FileSource):
         noise_var = self._of_users("noise_var", self._noise_var, index)
         groups = self._of_users("groups", self._groups, index)
         H = None if self._H is None else self._channel(index)
-        return Frame(R, Q, noise_var, groups, self._covariances, H, uplink=self._uplink(index))
+        time, uplink = self._time(index), self._uplink(index)
+        return Frame(R, Q, noise_var, groups, self._covariances, H, time=time, uplink=uplink)
 
-    def _beside_R(self, variable: Variable, axes: ax.Axes, inner: ax.Axes) -> Framed:
-        """A variable of which the same part is taken as of R."""
-        long = {axis for axis, length in zip(axes, variable.shape, strict=False) if length > 1}
-        select = {axis: part for axis, part in self.files.select.items() if axis in long}
-        return self._read(variable, axes, inner, select)
-
-    def _read_truth(self) -> Framed | None:
-        if (H := self.archive.find("H")) is None:
-            return None
-        own = self._R.axes if H.kind == "real" else self.axes
-        axes = tuple("tx" if axis == "pilot" else axis for axis in own)
-        lengths = self._R.lengths | {"tx": self.shape[3]}
-        if H.padded_shape(len(axes)) != (shape := tuple(lengths[axis] for axis in axes)):
-            raise self.archive.error(
-                f"{H.name} does not match R and Q, which make it {shape}: check --axes, "
-                "or leave it unscored with --var H="
+    def _pilot_axes(self, Q: Variable, R_shape: tuple[int, ...]) -> str:
+        """Beside an R that has its real and imaginary parts along an axis, Q may have them too."""
+        if "part" in self._R.axes and Q.kind == "real" and len(Q.shape) == 3 and 2 in Q.shape:
+            place = Q.shape.index(2)
+            names = list(ax.pilot_axes(Q.shape[:place] + Q.shape[place + 1 :], R_shape, None))
+            axes = ",".join([*names[:place], "part", *names[place:]])
+            raise AmbiguousError(
+                f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best",
+                {"pilot_axes": axes},
             )
-        return self._beside_R(H, axes, CHANNEL_AXES)
+        return ",".join(ax.pilot_axes(Q.shape, R_shape, None))
+
+    def _beside_R(self, variable: Variable, axes: str, inner: ax.Axes, option: str) -> Framed:
+        """A variable of which the same part is taken as of R."""
+        lengths = self._lengths(variable, axes, inner, option)
+        select = {a: part for a, part in self.files.select.items() if lengths.get(a, 1) > 1}
+        return self._read(variable, axes, inner, select, option)
+
+    def _channel_axes(self, variable: Variable, data: Framed) -> str:
+        """In place of the pilots it has the ports: as --axes names them, or as Q has them."""
+        assert self.pilots is not None
+        has_panel = self.pilots.panel and len(variable.shape) > len(data.variable.shape)
+        ports = ",".join(self.pilots.panel) if has_panel else "tx"
+        return as_channel(variable, self._named or data.text, ports)
+
+    def _read_truth(self, Q: Framed) -> Framed | None:
+        if (variable := self.archive.find("H")) is None:
+            return None
+        lengths = {axis: self._R.lengths[axis] for axis in ("frame", "user", "subband", "rx")}
+        lengths["tx"] = Q.lengths["tx"]
+        axes = self._channel_axes(variable, self._R)
+        with suppress(InputError):
+            H = self._beside_R(variable, axes, CHANNEL_AXES, "axes")
+            if lengths.items() <= H.lengths.items():
+                return H
+        raise self.archive.error(
+            f"{variable.name} does not match R and Q, which have "
+            f"{', '.join(f'{n} along {axis}' for axis, n in lengths.items())}: check --axes, "
+            "or leave it unscored with --var H="
+        )

@@ -2,36 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
+from copy import copy
 from math import ceil
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.archive import Archive
+from vbl_bs.files.archive import Archive, whole
+from vbl_bs.files.axis_names import PANEL, panel_sides, parse_groups
 from vbl_bs.files.config import Choice, Config
 from vbl_bs.files.formats.variable import Variable
-from vbl_bs.files.framed import Framed
+from vbl_bs.files.framed import Framed, allowed_axes
 from vbl_bs.files.layouts import port_order
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.arrays import Basis
+from vbl_bs.signal.calibration import Calibration
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import DESIGNED
 from vbl_bs.signal.sounding import Sounding
 
-ANY_SOURCE = (
-    "pilot_file",
-    "pilot_axes",
-    "dictionary",
-    "variables",
-    "conjugate",
-    "train",
-    "train_axes",
-)
+ANY_SOURCE: tuple[str, ...] = ("pilot_file", "pilot_axes", "dictionary", "variables", "conjugate")
+ANY_SOURCE += ("train", "train_axes", "calibration")
 S = TypeVar("S", bound=Sounding)
 
 
@@ -43,6 +39,7 @@ class Source(ABC):
     ports: Array  # (N,) the user's own index of each antenna
     port_names: str | None = None  # the order that gives those indices, if not this package's
     length: int | None = None  # the frames in a file
+    drops: int | None = None  # the scenes in a file
     scene_frames = 1  # frames in a row that show one scene
     subband_mhz: float | None = None  # if the channel is made of rays
     sounding: Sounding | None = None  # None if the frames were sounded elsewhere
@@ -53,14 +50,17 @@ class Source(ABC):
     def __init__(self, config: Config) -> None:
         self.config, self.files = config, config.files
         self.inputs: list[Path] = []
+        self.notes: list[str] = []  # what a setting does that its user may not expect
         self._framed: list[Framed] = []
         self.keywords: dict[str, Any] = {"array": "ula", "seed": config.seed}
         self.keywords |= {k: v for k, v in config.scenario.items() if k in ("array", "clusters")}
         self.keywords |= config.estimator
+        self._named_array = str((config.scenario | config.estimator).get("array", "")).lower()
         roles = "R", "Q", "dictionary", "uplink"
         self.conjugated = listed("conjugate", self.files.conjugate, *roles)
         if self.files.dictionary:
-            self._use_dictionary(self._open(self.files.dictionary).load("dictionary", True))
+            home = self._open(self.files.dictionary)
+            self._use_dictionary(whole(home.require("dictionary", alone=True)))
 
     @abstractmethod
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
@@ -77,9 +77,22 @@ class Source(ABC):
         return (self.frame(seed, index) for index in range(count))
 
     def trial(self, number: int, count: int) -> range:
-        """The indices of ``count`` frames that start a scene, and share none with other trials."""
-        first = number * ceil(count / self.scene_frames) * self.scene_frames
+        """The indices of ``count`` frames that start a scene. Trials share all drops or none."""
+        scenes = ceil(count / self.scene_frames)
+        lap, place = divmod(number, self.distinct_trials(count) or 1)
+        first = (lap * max(self.drops or 0, scenes) + place * scenes) * self.scene_frames
         return range(first, first + count)
+
+    def distinct_trials(self, count: int) -> int | None:
+        """How many trials of ``count`` frames a file has before its drops come again."""
+        return self.drops and max(self.drops // ceil(count / self.scene_frames), 1)
+
+    def of_trial(self, number: int) -> Self:
+        """With ports of its own, or an interval would hold for one station alone."""
+        trial = copy(self)
+        if self.sounding and not self.sounding.calibrated:
+            trial.sounding = replace(self.sounding, port_draw=self.sounding.port_draw + number)
+        return trial
 
     def scan(self, count: int) -> None:
         """Refuse a bad value anywhere in the first ``count`` frames."""
@@ -120,10 +133,34 @@ class Source(ABC):
         return archive
 
     def _read(
-        self, variable: Variable, axes: ax.Axes, inner: ax.Axes, select: Mapping[str, Choice] = {}
+        self,
+        variable: Variable,
+        axes: str,
+        inner: ax.Axes,
+        select: Mapping[str, Choice] = {},
+        option: str = "axes",
     ) -> Framed:
-        self._framed.append(Framed(variable, axes, inner, select))
-        return self._framed[-1]
+        """Axes that name a panel also give the array, and the order of its ports."""
+        framed = Framed(variable, axes, inner, select, option, self._named_array, self.port_names)
+        self._framed.append(framed)
+        if framed.panel:
+            self.port_names = ",".join(framed.ports)
+            pol, col, row = (len(framed.kept[axis]) for axis in PANEL)
+            array = f"upa:{col}x{row}" + f"x{pol}" * (pol > 1)
+            if not self._named_array:
+                self.keywords["array"] = self._named_array = array
+            elif panel_sides(self._named_array) not in ([], [col, row, pol]):
+                raise InputError(
+                    f"the axes of {variable.name} make the array {array}, and not "
+                    f"{self._named_array}: leave out --array, or name the axes otherwise"
+                )
+        return framed
+
+    def _lengths(
+        self, variable: Variable, axes: str, inner: ax.Axes, option: str
+    ) -> dict[str, int]:
+        groups = parse_groups(variable, axes, allowed_axes(inner), option, self._named_array)
+        return {name: length for group in groups for name, length in group.items()}
 
     def _as_meant(self, role: str, array: Array) -> Array:
         return array.conj() if role in self.conjugated else array
@@ -135,9 +172,16 @@ class Source(ABC):
 
     def _order_ports(self, antennas: int, ports: str | None) -> None:
         """A dictionary is in the user's own order, so then nothing moves."""
-        self.port_names = ports
-        self.ports = port_order(ports, self.array if self.dictionary is None else "ula", antennas)
+        self.port_names = self.port_names or ports
+        array = self.array if self.dictionary is None else "ula"
+        self.ports = port_order(self.port_names, array, antennas)
         Basis.parse(self.array, antennas, self.dictionary)  # it refuses one that does not fit
+        if self.files.calibration:
+            home = self._open(self.files.calibration)
+            table = whole(home.require("calibration", alone=True))
+            if table.shape != (6, antennas):
+                raise home.error(f"give a calibration of {antennas} ports, (6, {antennas})")
+            self.keywords["calibration"] = Calibration.from_table(table[:, self.ports])
         there = {
             "R": not self.sounding,
             "Q": self.pilots,
@@ -174,28 +218,21 @@ class Source(ABC):
 
     def _read_pilot_file(self, archive: Archive, shape: tuple[int, ...]) -> int:
         Q, antennas = archive.require("Q", alone=True), shape[-1]
-        named = self.files.pilot_axes or archive.text("pilot_axes")
-        turned = Q.shape[-2:-1] != (antennas,)
-        names = ax.split_names(named or ("pilot,tx" if turned else "tx,pilot"))
-        names = ("subband", *names) if not named and len(Q.shape) == 3 else names
-        lengths = dict(zip(names, Q.padded_shape(len(names)), strict=False))
-        R_shape = lengths.get("frame", 1), *shape[:3], lengths.get("pilot", 1)
+        usual = "tx,pilot" if Q.shape[-2:-1] == (antennas,) else "pilot,tx"
+        usual = "subband," * (len(Q.shape) == 3) + usual
+        axes = self.files.pilot_axes or archive.text("pilot_axes") or usual
         with archive.explained():
-            names = pilot_axes(Q, R_shape, names)
-            if lengths["tx"] != antennas:
+            self.pilots = pilots = self._read(Q, axes, ax.PILOT_AXES[1:], option="pilot_axes")
+            check_pilots(pilots, (len(pilots), *shape[:3], pilots.shape[-1]))
+            if pilots.shape[-2] != antennas:
                 raise InputError(f"the channels have {antennas} antennas: give Q as many rows")
-        self.pilots = self._read(Q, names, ax.PILOT_AXES[1:])
-        return lengths["pilot"]
+        return pilots.shape[-1]
 
 
-def pilot_axes(Q: Variable, R_shape: tuple[int, ...], names: ax.Axes) -> ax.Axes:
-    """The axes of Q for an R of shape (F, K, S, M, T). ``names`` may include "part"."""
-    shape = Q.padded_shape(len(names))
-    if "part" not in names or len(names) != len(shape):
-        return ax.pilot_axes(shape, R_shape, names or None)
-    others = {name: length for name, length in zip(names, shape, strict=True) if name != "part"}
-    ax.pilot_axes(tuple(others.values()), R_shape, tuple(others))
-    return names
+def check_pilots(Q: Framed, R_shape: tuple[int, ...]) -> None:
+    """Refuse pilots that do not fit an R of shape (F, K, S, M, T)."""
+    names = [axis for axis in ax.PILOT_AXES if axis in Q.axes or (axis == "tx" and Q.panel)]
+    ax.pilot_axes(tuple(Q.lengths[axis] for axis in names), R_shape, names)
 
 
 def listed(key: str, text: str | None, *choices: str) -> set[str]:

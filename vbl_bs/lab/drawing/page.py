@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import write_whole
 from vbl_bs.lab.intervals import CONFIDENCE
 from vbl_bs.lab.study import Claim
 
@@ -64,8 +64,7 @@ settings, and docs/reproduction.md gives the numbers behind them.</p>
 {links}</ul></nav>
 {sections}</html>
 """
-    with atomic(path) as draft:
-        draft.write_text(page, encoding="utf-8")
+    write_whole(path, page)
 
 
 def _section(name: str, exhibit: Exhibit) -> str:

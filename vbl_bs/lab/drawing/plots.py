@@ -17,7 +17,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 
 from vbl_bs.errors import InputError
 from vbl_bs.estimators.registry import DEFAULT
-from vbl_bs.files.paths import atomic
+from vbl_bs.files.paths import write_figure
 from vbl_bs.lab.cases import Case
 from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, is_number
 from vbl_bs.lab.drawing.styles import styles_of
@@ -41,12 +41,10 @@ def write_plot(results: Results, paths: Iterable[Path]) -> None:
     with rc_context(_style(plot)):
         figure = draw(results)
         for path in paths:
-            with atomic(path) as draft:
-                figure.savefig(draft, dpi=300 if plot.width else 130)
+            write_figure(path, figure, 300 if plot.width else 130)
 
 
-def check_drawable(study: Study, cases: list[Case]) -> None:
-    """Refuse a look or a formula now that matplotlib would refuse after the last trial."""
+def check_looks(study: Study, cases: list[Case]) -> None:
     for label, look in {case.label: case.look for case in cases}.items():
         try:
             to_rgba(Line2D([], [], **look).get_color())
@@ -68,8 +66,8 @@ def _style(plot: Plot) -> dict[Any, Any]:
     if plot.font == "serif":
         style |= {"font.family": "STIXGeneral", "mathtext.fontset": "stix"}
     if plot.width:
-        return style | {"font.size": 8, "lines.markersize": 4, "lines.linewidth": 0.9}
-    return style | {"lines.markersize": 5.5, "lines.linewidth": 1.3}
+        return style | {"font.size": 8, "lines.markersize": 4.5, "lines.linewidth": 1}
+    return style | {"lines.markersize": 6.5, "lines.linewidth": 1.3}
 
 
 def draw(results: Results) -> Figure:
@@ -130,8 +128,7 @@ def _looks(lines: list[Line]) -> dict[str, dict[str, Any]]:
     for line in {line.label: line for line in lines}.values():
         algorithm = line.algorithm
         looks[line.label] = {
-            "color": styles[algorithm].colour,
-            "marker": styles[algorithm].marker,
+            **styles[algorithm],
             "linestyle": _DASHES[variants[algorithm] % len(_DASHES)],
             "fillstyle": _FILLS[variants[algorithm] % len(_FILLS)],
             "zorder": _DEPTHS.get(algorithm, 2),

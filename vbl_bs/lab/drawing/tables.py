@@ -1,11 +1,14 @@
 """A plot's numbers as tables for a paper, in Markdown and in LaTeX."""
 
 import re
+import unicodedata
 from collections.abc import Callable
-from math import isfinite, isnan
+from functools import partial
+from math import isfinite, isnan, nan
 from typing import Any, NamedTuple
 
-from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, is_number
+from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, Point, is_number
+from vbl_bs.lab.intervals import CONFIDENCE
 from vbl_bs.lab.labels import axis_label
 from vbl_bs.lab.metrics import METRICS
 from vbl_bs.lab.results import Results
@@ -17,12 +20,15 @@ _LATEX = {letter: "\\" + letter for letter in "#$%&_{}"} | {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "√": r"$\surd$",
     # These would join the line break before them, or a ligature.
     "[": "{[}",
     "*": "{*}",
     "`": r"\textasciigrave{}",
 }
+_SIGNS = r"\pm \times \cdot \surd \leq \geq \neq \approx \infty \to \ell ^\circ ^2 ^3 - \mu"
+_MATHS = dict(zip("±×·√≤≥≠≈∞→ℓ°²³−µ", _SIGNS.split(), strict=True))  # noqa: RUF001
+_AS_LATIN = str.maketrans("ΑΒΕΖΗΙΚΜΝΟΡΤΧο–—‘’“”", "ABEZHIKMNOPTXo--''''")  # noqa: RUF001
+_NOT_IN_OT1 = re.compile("ETH|THORN|OGONEK|[DHT] WITH STROKE|KRA|ENG|MIDDLE DOT|APOSTROPHE")
 
 
 class WideTable(NamedTuple):
@@ -33,7 +39,7 @@ class WideTable(NamedTuple):
     rows: list[list[str]]
 
 
-def wide_tables(results: Results) -> list[WideTable]:
+def wide_tables(results: Results, intervals: bool = False) -> list[WideTable]:
     """A row for each line and a column for each x. Where x is a metric, a row for each point."""
     plot = results.study.plot
     layout = PlotLayout.of(plot, results.cases)
@@ -42,26 +48,26 @@ def wide_tables(results: Results) -> list[WideTable]:
     for panel in layout.panels(results):
         quantity = plot.y_label or axis_label(layout.least or panel.metric)
         heading = ", ".join(filter(None, (quantity, panel.title)))
-        digits = layout.least or panel.metric
+        if results.up_to_drift and panel.metric == "aged_nmse_db":
+            heading += ", up to a phase, a timing and a gain for each user"
+        if intervals and not layout.least:
+            heading += f". Means of {results.study.trials} trials ± {CONFIDENCE:.0%} intervals"
+        cell = partial(_cell, metric=layout.least or panel.metric, interval=intervals)
+        points = [(line.label, point) for line in panel.lines for point in line.points]
         if layout.x in METRICS:
+            header = ["Curve", across, quantity]
             rows = [
-                [
-                    ", ".join(filter(None, (line.label, p.step))),
-                    _cell(p.x, layout.x),
-                    _cell(p.y, digits),
-                ]
-                for line in panel.lines
-                for p in line.points
+                [", ".join(filter(None, (label, p.step))), _cell(Point(0, p.x), layout.x), cell(p)]
+                for label, p in points
             ]
-            tables.append(WideTable(heading, ["Curve", across, quantity], rows))
         elif layout.x in ("label", "algorithm"):
-            rows = [[line.label, _cell(p.y, digits)] for line in panel.lines for p in line.points]
-            tables.append(WideTable(heading, ["Curve", quantity], rows))
+            header, rows = ["Curve", quantity], [[label, cell(point)] for label, point in points]
         else:
             places = _places(panel)
+            header = [across, *map(str, places)]
             drawn = [line for line in panel.lines if any(isfinite(p.y) for p in line.points)]
-            rows = [[line.label, *_along(line, places, digits)] for line in drawn]
-            tables.append(WideTable(heading, [across, *map(str, places)], rows))
+            rows = [[line.label, *(cell(_at(line, x)) for x in places)] for line in drawn]
+        tables.append(WideTable(heading, header, rows))
     return tables
 
 
@@ -71,21 +77,22 @@ def _places(panel: Panel) -> list[Any]:
     return sorted(places) if all(map(is_number, places)) else places
 
 
-def _along(line: Line, places: list[Any], metric: str) -> list[str]:
+def _at(line: Line, x: Any) -> Point:
     """A line that does not vary x has its one value everywhere."""
-    return [
-        next((_cell(point.y, metric) for point in line.points if point.x in (x, None)), "")
-        for x in places
-    ]
+    return next((point for point in line.points if point.x in (x, None)), Point(x, nan))
 
 
-def _cell(value: float, metric: str) -> str:
-    if isnan(value):
-        return ""
+def _cell(point: Point, metric: str, interval: bool = False) -> str:
+    """An interval is given by its longer side."""
+    value, half = point.y, max(point.high - point.y, point.y - point.low)
     if metric in METRICS and METRICS[metric].scale == "db":
-        return f"{value:.1f}"
-    whole = abs(value) >= 99.95 or (value > 1 and value % 1 == 0)
-    return f"{value:,.0f}" if whole else f"{value:#.3g}"
+        forms = ".1f", ".1f"
+    elif abs(value) >= 99.95 or (value > 1 and value % 1 == 0):
+        forms = ",.0f", ",.0f" if half >= 10 else ".2g"
+    else:
+        forms = "#.3g", ".2g"
+    margin = f" ± {half:{forms[1]}}" * (interval and isfinite(half))
+    return "" if isnan(value) else f"{value:{forms[0]}}{margin}"
 
 
 def markdown(tables: list[WideTable], math: bool = False) -> str:
@@ -106,23 +113,39 @@ def markdown(tables: list[WideTable], math: bool = False) -> str:
     return "\n".join(blocks)
 
 
-def latex(tables: list[WideTable], math: bool = False) -> str:
-    """Floats that need no package."""
+def latex(tables: list[WideTable], math: bool = False, name: str = "sweep") -> str:
+    """Floats that need no package, with the labels tab:NAME, tab:NAME-2 and so on."""
 
     def text(words: str) -> str:
-        return _escape(words, math, lambda part: part.translate(str.maketrans(_LATEX)))
+        words = unicodedata.normalize("NFC", words).translate(_AS_LATIN)
+        escaped = _escape(words, math, lambda part: part.translate(str.maketrans(_LATEX)))
+        return re.sub(r"[^ -~]", lambda letter: _beyond_ascii(letter[0]), escaped)
 
     def row(cells: list[str]) -> str:
         rest = (re.sub(r"^-(?=\d)", "$-$", text(cell)) for cell in cells[1:])
         return " & ".join([text(cells[0]), *rest]) + r" \\"
 
     lines = []
-    for table in tables:
+    for number, table in enumerate(tables, 1):
+        label = re.sub(r"[^a-zA-Z0-9]+", "-", name) + f"-{number}" * (number > 1)
         lines += [r"\begin{table}", r"\centering", rf"\caption{{{text(table.heading)}}}"]
+        lines += [rf"\label{{tab:{label}}}"]
         lines += [rf"\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}", r"\hline"]
         lines += [row(table.header), r"\hline", *map(row, table.rows), r"\hline"]
         lines += [r"\end{tabular}", r"\end{table}", ""]
     return "\n".join(lines)
+
+
+def _beyond_ascii(letter: str) -> str:
+    """pdflatex stops at a character that it does not know, so such a one is given by its number."""
+    name = unicodedata.name(letter, "").replace("LAMDA", "LAMBDA")
+    if "Α" <= letter <= "Ω" or "α" <= letter <= "ω":  # noqa: RUF001
+        word = name.split()[-1].title()
+        return rf"\ensuremath{{\{word.lower() if letter.islower() else word}}}"
+    if letter in _MATHS:
+        return rf"\ensuremath{{{_MATHS[letter]}}}"
+    is_western = name.startswith("LATIN") and letter <= "ž" and not _NOT_IN_OT1.search(name)
+    return rf"\mbox{{{letter}}}" if is_western else f"(U+{ord(letter):04X})"
 
 
 def _escape(words: str, math: bool, escape: Callable[[str], str]) -> str:
