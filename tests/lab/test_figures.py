@@ -48,7 +48,7 @@ def figure_of(lab, head, tables):
 
 def test_every_shipped_config_is_a_valid_sweep():
     figures = load_figures([])
-    assert len(figures) == 25
+    assert len(figures) == len(list((CONFIGS / "figures").iterdir()))
     assert list(figures)[:12] == [number + letter for number in "4567" for letter in "abc"]
     for name, sweep in figures.items():
         assert sweep.study.title and sweep.study.caption  # noqa: PT018
