@@ -150,6 +150,13 @@ def test_a_scenario_refuses_what_are_not_rays(rays, keys, cause):
         Scenario.from_rays(rays, **keys).frame()
 
 
+def test_another_carrier_is_said_to_change_only_the_doppler_shifts(source):
+    (note,) = source(carrier_ghz=28).notes
+    assert "only the Doppler" in note
+    assert "3.5 GHz" in note
+    assert not source(carrier_ghz=3.5).notes
+
+
 def test_known_covariances_are_the_means_over_a_long_walk(source):
     keys = {"speed_kmh": 100, "frame_ms": 37, "port_phase_deg": 40, "sounding_timing_ns": 300}
     opened = source(known_covariances=True, **keys)

@@ -1,5 +1,6 @@
 """Frames from a file of rays, for the array, the band and the speed that the config gives."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
@@ -62,6 +63,11 @@ class RayFile(FileSource):
         self._read_users(gain)
         hints = {"max_doppler": sampling.max_doppler, "drifts": sampling.drifts}
         self.keywords = hints | self.keywords
+        if not math.isclose(scenario.doppler_scale, 1):
+            self.notes.append(
+                "carrier_ghz changes only the Doppler shifts: the rays' gains, angles and delays "
+                f"remain those of {sampling.carrier_ghz / scenario.doppler_scale:g} GHz"
+            )
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         frame = self._scenario.frame(seed, index, self._own_pilots(index, Q))
