@@ -128,7 +128,7 @@ def test_where_soundings_drift_the_summary_says_how_it_scores(cli):
     assert "up to a phase, a timing and a gain" in cli.text(f"{line} --set sounding_gain_db=1")
 
 
-@pytest.mark.parametrize("command", ["estimate"])
+@pytest.mark.parametrize("command", ["estimate", "run --channels"])
 def test_time_stamps_reach_the_tracker_and_the_result(cli, command):
     frames, seconds = small_frames(3), np.array([0, 0.004, 0.01])
     np.savez("in.npz", **observations(frames), t=seconds, coarse=np.float32(1.7e9 + seconds))

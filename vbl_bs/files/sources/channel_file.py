@@ -26,7 +26,6 @@ class ChannelFile(FileSource):
         with archive.explained():
             axes = channel_axes(variable, named, layout, self._labelled)
             H = self.data = self._H = self._read(variable, axes, CHANNEL_AXES, self.files.select)
-        self.named_axes = bool(named)
         self.length, self.scene_frames = len(H), len(H.kept["time"])
         given = {key: value for key, value in config.scenario.items() if key in keys}
         defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}
@@ -34,14 +33,14 @@ class ChannelFile(FileSource):
         self._check_spacing(given)
         self.keywords.setdefault("drifts", self.sounding.drifts)
         self._read_uplink(H)
-        self._read_users(H, layout.ports if layout else None)
+        self._read_users(H)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         H = self._channel(index).astype(complex, copy=False)
         frame = self.sounding.observe(H, seed, index, self._own_pilots(index, Q))
         groups = self._of_users("groups", self._groups, index)
-        uplink = self._uplink(index)
-        return replace(frame, groups=groups, covariances=self._covariances, uplink=uplink)
+        frame = replace(frame, time=self._time(index), uplink=self._uplink(index))
+        return replace(frame, groups=groups, covariances=self._covariances)
 
     def ahead(self, seed: int, index: int, frames: float) -> Array | None:
         H = super().ahead(seed, index, frames)
