@@ -23,12 +23,13 @@ from msgspec.structs import fields, replace
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.estimators import registry
 from vbl_bs.estimators.node import Node
+from vbl_bs.estimators.rivals.reporting import CodebookOptions
 from vbl_bs.files.config import BARE_KEYS, PATH_KEYS, Config, Station
 from vbl_bs.files.paths import find_all
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.labels import describe, display_name
 from vbl_bs.lab.metrics import Scoring
-from vbl_bs.lab.references import CODEBOOK, REFERENCES, CodebookOptions
+from vbl_bs.lab.references import CODEBOOK, REFERENCES
 from vbl_bs.lab.study import LOOKS, STUDY_KEYS, Study, Table, as_list, flatten, take, take_lists
 from vbl_bs.station.settings import Settings
 from vbl_bs.validation import validated

@@ -9,11 +9,12 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from vbl_bs.errors import InputError
-from vbl_bs.lab.references import Report, pilot_energies
+from vbl_bs.lab.references import Report
 from vbl_bs.lab.scoring import Scored
 from vbl_bs.signal import link
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.metrics import nser, support_recovery
+from vbl_bs.signal.pilots import pilot_energies
 
 
 class Scoring(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -108,7 +109,7 @@ class Attempt(Scored):
         """On a subband, on average."""
         if isinstance(self.estimate, Report):
             return int(self.H.shape[-1])
-        return float(self.frame.R.shape[-1] * (pilot_energies(self.frame) > 0).mean())
+        return float(self.frame.R.shape[-1] * (pilot_energies(self.frame.Q) > 0).mean())
 
     def _downlink(self, scoring: Scoring) -> tuple[float, Array]:
         """The data's total power and the users' noise variances, in the frame's units."""
@@ -120,7 +121,7 @@ class Attempt(Scored):
         return self._pilot_power() * self._data_snr(scoring) / self._pilot_snr(), noise
 
     def _pilot_power(self) -> float:
-        energies = pilot_energies(self.frame)
+        energies = pilot_energies(self.frame.Q)
         return float(energies[energies > 0].mean())
 
     def _pilot_snr(self) -> float:

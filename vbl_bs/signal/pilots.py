@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from vbl_bs.signal.algebra import Array
+from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Basis
 
 # These come from the last estimate, and are random-phase pilots until there is one.
 DESIGNED = ("designed", "designed-phase")
 PILOT_KINDS = ("rademacher", "qpsk", "random-phase", "ports", "dft", *DESIGNED)
+
+
+def pilot_energies(Q: Array) -> Array:
+    """Of each slot, on each subband and for each user that has its own. Zero where none is sent."""
+    energies: Array = abs2(Q).sum(axis=-2)
+    return energies
 
 
 def draw_pilots(
