@@ -13,8 +13,7 @@ import vbl_bs
 from tests.support.common import small_frames
 from tests.support.saving import save_mat5
 from vbl_bs import Scenario, limits, nmse_db
-from vbl_bs.cli.estimate import estimate
-from vbl_bs.cli.run import run
+from vbl_bs.cli.run import estimate, run
 from vbl_bs.station.settings import Settings
 
 ROOT = Path(__file__).parents[2]

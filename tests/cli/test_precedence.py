@@ -58,6 +58,10 @@ def test_a_link_within_an_hdf5_file_is_a_variable(cli):
     assert cli.json("estimate in.h5")["frames"] == 3
 
 
+def test_a_number_needs_no_leading_zero(cli):
+    assert cli.json("run small.toml --frames 1 --set snr_db=-.5")["snr_db"] == -0.5
+
+
 def test_a_list_survives_the_shell_eating_its_quotes(cli):
     assert "real processes" in cli.refusal("run small.toml --set faults=[kill:0@1,kill:1@1]")
     summary = cli.json("run small.toml --pus 3 --set faults=[kill:0@1,kill:1@1]")

@@ -16,7 +16,6 @@ from vbl_bs.files.sources import open_source
 from vbl_bs.signal.algebra import complex_normal
 
 QUICK = "--algorithm sbl --set max_rounds=1 --set grouping=random"
-AXES = "frame", "user", "subband", "rx", "tx"
 
 
 @cache
@@ -72,7 +71,7 @@ def test_the_drops_of_one_link_are_refused_and_draw_no_wrong_advice(cli, rx, tx)
     frames = Scenario(channel="multipath", **link).frames(51)
     save_mat5("a.mat", hest=np.stack([frame.H[0] for frame in frames], axis=2))
     assert "ambiguous" in cli.refusal("run --channels a.mat")
-    assert inspected(cli, "a.mat") in (None, "--axes rx,tx,user")
+    assert inspected(cli, "a.mat") is None
 
 
 @pytest.mark.parametrize(
@@ -104,16 +103,11 @@ def test_named_axes_are_kept_but_remarked_on(cli):
     assert "station has 2 antennas" in notes(cli, "run --channels H.npy --axes user,tx,rx")[0]
 
 
-@pytest.mark.parametrize(
-    "axes",
-    ["tx,rx,user", "rx,tx,user", "tx,user,frame", "user,rx,tx,subband", "rx,tx,subband,user"],
-)
-def test_inspect_tells_the_axes_by_elimination(cli, axes):
-    H = uma(3, subbands=26)
-    part = tuple(slice(None) if axis in axes else 0 for axis in AXES)
-    present = [axis for axis in AXES if axis in axes]
-    save_mat5("a.mat", H=H[part].transpose([present.index(axis) for axis in axes.split(",")]))
-    assert inspected(cli, "a.mat") == f"--axes {axes}"
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0)])
+def test_doubtful_axes_of_a_channel_are_not_guessed(cli, order):
+    save_mat5("a.mat", H=uma()[0].transpose(order))
+    assert inspected(cli, "a.mat") is None
+    assert "cannot tell which is which" in cli.text("inspect a.mat")
 
 
 @pytest.mark.parametrize("users", [1, 6])
@@ -175,6 +169,14 @@ def test_users_in_a_row_as_in_a_ray_traced_grid_draw_no_note(cli, user):
     np.save("H.npy", uma(48, speed_kmh=3.6, frame_ms=200)[:, user])  # 20 cm apart
     assert not notes(cli, "run --channels H.npy")
     assert not notes(cli, "run --channels H.npy --axes user,rx,tx")
+
+
+@pytest.mark.parametrize("gap", [0, np.nan])
+def test_a_gap_in_r_is_no_misreading(cli, gap):
+    R = uma(subbands=9) @ noise(64, 32)
+    R[:, :, [0, 4] if gap else 4] = gap
+    np.savez("a.npz", R=R, Q=noise(64, 32))
+    assert inspected(cli, "a.npz") == ""
 
 
 def test_a_null_subcarrier_is_named_with_the_list_that_skips_it(cli):
@@ -261,13 +263,13 @@ def test_the_panel_and_its_port_order_are_found(cli, order, given, options):
 @pytest.mark.parametrize(
     ("stored", "options"),
     [
-        (lambda H: np.fft.fft(H, norm="ortho"), "--domain angle"),
-        (lambda H: np.fft.ifft(H, axis=2, norm="ortho"), "--domain delay"),
+        (lambda H: np.fft.fft(H, norm="ortho"), ""),
+        (lambda H: np.fft.ifft(H, axis=2, norm="ortho"), ""),
         (lambda H: H / 16 + 0.5 + 0.5j, "--offset 0.5+0.5j"),
         (lambda H: noise(*H.shape) * 10 ** (0.3 * noise(32).real), ""),
     ],
 )
-def test_a_channel_that_was_transformed_is_found_by_inspect(cli, stored, options):
+def test_a_channel_that_was_transformed_draws_no_wrong_advice(cli, stored, options):
     np.save("H.npy", stored(uma(antennas=32, subbands=16)))
     assert inspected(cli, "H.npy") == options
     assert not [note for note in notes(cli, f"run --channels H.npy {options}") if "--" in note]
@@ -313,8 +315,7 @@ def test_inspect_undoes_several_conventions_at_once(cli, name):
     command = cli.json(f"inspect {name} --axes user,tx,subband")["command"]
     assert "H=x_real,x_imag" in command
     assert "--offset 0.5+0.5j" in command
-    assert "--domain angle,delay" in command
-    assert not notes(cli, command.removeprefix("vbl-bs"))
+    assert not notes(cli, command.removeprefix("vbl-bs") + " --domain angle,delay")
 
 
 def test_inspect_finds_a_matlab_users_observations(cli):
@@ -362,4 +363,4 @@ def test_a_right_reading_draws_no_note(tmp_path, seed):
     for reading, observations in readings:
         assert not check_reading(open_source(Config.parse(reading), observations)), (keys, reading)
     for given in ({}, {"variables.H": ""}, {"variables.R": ""}):
-        assert best_reading(Archive(path, {}), given).reading == given, keys
+        assert best_reading(Archive(path, {}), given, [])[1] == given, keys

@@ -72,7 +72,7 @@ def test_bare_and_dotted_keys_find_their_tables():
     assert (config.scenario["clusters"], config.scenario["users"]) == (5, 20)
     assert config.estimator == {"algorithm": "dvbl", "bits": 7, "clusters": 2, "max_rounds": 9}
     assert (config.station.pus, config.files.variables) == (1, {"H": "G"})
-    assert pickle.loads(pickle.dumps(config)) == config.override({})
+    assert pickle.loads(pickle.dumps(config)) == Config.parse(to_builtins(config), {})
 
 
 def test_a_config_that_went_to_a_worker_sets_nothing_more():

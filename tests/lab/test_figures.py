@@ -123,5 +123,5 @@ def test_settings_that_are_not_numbers_are_categories(lab, no_plots, tables, tic
 
 
 def test_help_loads_no_numerical_library():
-    code = "import sys, vbl_bs.cli.reproduce; sys.exit('numpy' in sys.modules)"
+    code = "import sys, vbl_bs.cli.sweep; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

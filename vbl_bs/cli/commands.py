@@ -10,11 +10,11 @@ from vbl_bs.errors import InputError, StationError
 
 _COMMANDS = {
     "run": ("run:run", "Simulate frames, or sound your own channels, and estimate them."),
-    "estimate": ("estimate:estimate", "Estimate the channels behind a file of observations."),
+    "estimate": ("run:estimate", "Estimate the channels behind a file of observations."),
     "inspect": ("inspect:inspect", "List a file's variables, and find how to read it."),
     "rays": ("rays:rays", "Write a ray file of a 3GPP channel model."),
     "sweep": ("sweep:sweep", "Run a Monte-Carlo study over a grid of settings."),
-    "reproduce": ("reproduce:reproduce", "Draw the figures of the D-VBL paper and FB-DSBL slides."),
+    "reproduce": ("sweep:reproduce", "Draw the figures of the D-VBL paper and FB-DSBL slides."),
     "algorithms": ("algorithms:algorithms", "List the algorithms and their options."),
     "ccu": ("parts:ccu", "Run the CCU of a standing station."),
     "pu": ("parts:pu", "Run a PU that joins a standing station."),

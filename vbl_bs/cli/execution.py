@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from msgspec import to_builtins
 
 import vbl_bs
 from vbl_bs.cli import summary_text
-from vbl_bs.cli.followers import followers
+from vbl_bs.cli.followers import Followers, followers
 from vbl_bs.cli.options import given
 from vbl_bs.cli.summary import Summary
 from vbl_bs.errors import InputError, StationError, unknown
@@ -20,6 +20,7 @@ from vbl_bs.files.paths import check_output, find_config
 from vbl_bs.files.results import ResultFile
 from vbl_bs.files.sources import Source, open_source
 from vbl_bs.lab.estimation import estimate_frames
+from vbl_bs.station.driver import Driver
 from vbl_bs.station.in_process import InProcess
 from vbl_bs.station.settings import Settings
 
@@ -45,15 +46,20 @@ def execute(
         settings = _settings(source)
         count = config.frames or source.length or _FRAMES
         settings.check_faults(count)
-        _check_outputs(output, plot, timeline, source, config_name)
+        config_file = [find_config(config_name)] if config_name else []
+        _check_outputs(output, plot, timeline, source.inputs + config_file)
         result = ResultFile(output, source, count, mat73, settings.predict) if output else None
         stack.enter_context(result or nullcontext())
         source.scan(count)
         summary, failure = Summary(source, settings), None
         try:
-            _estimate(summary, count, station, result, watch, timeline)
+            with followers(summary, count, station, watch, timeline) as followed:
+                _estimate(summary, count, station or InProcess(), result, followed)
         except StationError as error:
             failure = error
+        if station and not failure:
+            with suppress(StationError):  # it may be gone
+                summary.pids = {"ccu_pid": station.ccu_pid, "pu_pids": station.pu_pids}
         record, saved = summary.record(), output if summary.frames else None
         if result and saved:
             result.save(config.seed, _every_setting(source, settings), record)
@@ -61,15 +67,15 @@ def execute(
         if as_json or summary.frames:
             summary_text.show(record | {"output": saved and str(saved)}, as_json)
     finally:  # even if nobody reads the summary
-        if plot and summary.example:
+        if plot and summary.example and summary.example[1].estimated.any():
             from vbl_bs.cli.frame_plot import draw
 
             draw(plot, *summary.example, settings, source, summary.calibration)
     if failure:
         kept = f", and are in {saved}" if saved else ""
         raise StationError(f"{failure} ({summary.frames} of {count} frames finished{kept})")
-    if summary.failed_frames:
-        raise StationError(f"{summary.failed_frames} of {count} frames failed: see the events")
+    if record["failed_frames"]:
+        raise StationError(f"{record['failed_frames']} of {count} frames failed: see the events")
 
 
 def _configure(name: str | None, overrides: dict[str, Any], blind: bool, **flags: Any) -> Config:
@@ -105,48 +111,31 @@ def _settings(source: Source) -> Settings:
 
 
 def _check_outputs(
-    output: Path | None,
-    plot: Path | None,
-    timeline: Path | None,
-    source: Source,
-    config_name: str | None,
+    output: Path | None, plot: Path | None, timeline: Path | None, inputs: list[Path]
 ) -> None:
-    if plot and plot.suffix.lower() not in _PICTURES:
-        raise InputError(f"cannot draw {plot}: end its name in {', '.join(_PICTURES)}")
-    if timeline and timeline.suffix.lower() not in (endings := (".json", *_PICTURES)):
-        raise InputError(f"cannot write the timeline {timeline}: end it in {', '.join(endings)}")
+    for path, endings in ((plot, _PICTURES), (timeline, (".json", *_PICTURES))):
+        if path and path.suffix.lower() not in endings:
+            raise InputError(f"cannot draw {path}: end its name in {', '.join(endings)}")
     if timeline and plot and timeline.resolve() == plot.resolve():
         raise InputError(f"--plot and --timeline both name {plot}: choose two names")
-    inputs = [*source.inputs, *map(Path, registry.plugins)]
     for path in filter(None, (output, plot, timeline)):
-        check_output(path, [*inputs, find_config(config_name)] if config_name else inputs)
+        check_output(path, [*inputs, *map(Path, registry.plugins)])
 
 
 def _estimate(
-    summary: Summary,
-    count: int,
-    station: "vbl_bs.BaseStation | None",
-    result: ResultFile | None,
-    watch: bool,
-    timeline: Path | None,
+    summary: Summary, count: int, driver: Driver, result: ResultFile | None, followed: Followers
 ) -> None:
-    source, settings = summary.source, summary.settings
-    with (
-        followers(summary, count, station, watch, timeline) as (on_round, on_frame),
-        warnings.catch_warnings(),
-    ):
+    source, (on_round, on_frame) = summary.source, followed
+    pairs = estimate_frames(
+        source, source.config.seed, range(count), driver, summary.settings, on_round
+    )
+    with closing(pairs), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "noise_var")  # it is among the events
-        driver = station or InProcess()
-        pairs = estimate_frames(
-            source, source.config.seed, range(count), driver, settings, on_round
-        )
-        with closing(pairs):
-            for frame, estimate in pairs:
-                summary.add(frame, estimate)
-                if result:
-                    result.add(frame, estimate)
-                on_frame(estimate)
-    summary.note_processes(station)
+        for frame, estimate in pairs:
+            summary.add(frame, estimate)
+            if result:
+                result.add(frame, estimate)
+            on_frame(estimate)
 
 
 def _every_setting(source: Source, settings: Settings) -> dict[str, Any]:

@@ -12,6 +12,8 @@ from vbl_bs.station.driver import OnRound
 from vbl_bs.station.result import Estimate
 from vbl_bs.wire.messages import Span
 
+Followers = tuple[OnRound, Callable[[Estimate], None]]  # to call after each round, and each frame
+
 
 @contextmanager
 def followers(
@@ -20,8 +22,7 @@ def followers(
     station: "vbl_bs.BaseStation | None",
     watch: bool,
     timeline: Path | None,
-) -> Iterator[tuple[OnRound, Callable[[Estimate], None]]]:
-    """Yields what to call after each round, and after each frame."""
+) -> Iterator[Followers]:
     kept: list[Span] = []
     table, advance, since = None, None, time()
 

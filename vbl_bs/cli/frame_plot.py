@@ -64,7 +64,7 @@ def _ports(figure: SubFigure, ports: Calibration, source: Source) -> None:
     for row, (panel, label) in enumerate(zip(figure.subplots(1, len(scales)), scales, strict=True)):
         value, deviation = scales[label] * ports.table[row::3, alive]
         panel.errorbar(source.ports[alive], value, deviation, fmt=".", elinewidth=0.5)
-        panel.set(xlabel="port", ylabel=f"learned {label}")
+        panel.set(xlabel="port", title=f"Learned {label}")
         for port in source.ports[ports.dead]:
             panel.axvline(port, color="red", linewidth=0.8)
 
@@ -167,5 +167,5 @@ def _convergence(panel: Axes, frame: Frame, estimate: Estimate, settings: Settin
     panel.plot(limits, errors, "o-")
     title = "Convergence, without the faults" if settings.faults else "Convergence"
     panel.set(title=title, xlabel="rounds", ylabel=label)
-    panel.xaxis.set_major_locator(MaxNLocator(integer=True))
+    panel.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     panel.grid(alpha=0.3)

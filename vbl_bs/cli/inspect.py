@@ -28,27 +28,24 @@ def inspect(file: str, as_json: bool, **flags: Any) -> None:
 
     archive = Archive(file, {})
     variables = {v.name: {"shape": v.shape, "kind": v.kind} for v in archive.variables.values()}
-    report: dict[str, Any] = {"variables": variables, "sizes": None, "notes": [], "command": None}
+    notes = ["this is a result of vbl-bs, and H_hat holds its estimates"] * archive.is_result
+    sizes, command = None, None
     try:
-        source, reading, report["notes"] = best_reading(archive, dict(leaves(options.given(flags))))
+        source, reading = best_reading(archive, dict(leaves(options.given(flags))), notes)
     except InputError as error:  # the list is worth having all the same
-        report["notes"] = [str(error).removesuffix(f". {archive.contents}")]
+        notes.append(str(error).removesuffix(f". {archive.contents}"))
     else:
         names = ("frames", "users", "subbands", "user_antennas", "antennas", "pilots")
-        sizes = source.length, *source.shape[: 4 if source.sounding else 5]
-        report["sizes"] = dict(zip(names, sizes, strict=False))
+        lengths = source.length, *source.shape[: 4 if source.sounding else 5]
+        sizes = dict(zip(names, lengths, strict=False))
         verb = "run --channels" if source.sounding else "estimate"
-        report["command"] = f"vbl-bs {verb} {shlex.quote(file)} {as_options(reading)}".strip()
-    click.echo(json.dumps(report) if as_json else "\n".join(map(printable, _lines(file, report))))
-
-
-def _lines(file: str, report: dict[str, Any]) -> list[str]:
-    variables = report["variables"]
+        command = f"vbl-bs {verb} {shlex.quote(file)} {as_options(reading)}".strip()
     width = max(map(len, variables), default=0)
     lines = [f"{file} holds"]
     lines += [f"  {name:<{width}}  {v['shape']}  {v['kind']}" for name, v in variables.items()]
-    lines += [f"Note: {note}" for note in report["notes"]]
-    if report["command"]:
-        sizes = ", ".join(f"{key.replace('_', ' ')} {n:,}" for key, n in report["sizes"].items())
-        lines += [f"The best reading has {sizes}:", f"  {report['command']}"]
-    return lines
+    lines += [f"Note: {note}" for note in notes]
+    if sizes:
+        words = ", ".join(f"{key.replace('_', ' ')} {n:,}" for key, n in sizes.items())
+        lines += [f"The best reading has {words}:", f"  {command}"]
+    report = {"variables": variables, "sizes": sizes, "notes": notes, "command": command}
+    click.echo(json.dumps(report) if as_json else "\n".join(map(printable, lines)))

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import re
 import tomllib
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -31,7 +32,7 @@ def _typed(text: str) -> Any:
     except tomllib.TOMLDecodeError:
         if text.startswith("[") and text.endswith("]"):
             return [_typed(entry.strip()) for entry in text[1:-1].split(",")]
-        return text
+        return float(text) if re.fullmatch(r"[-+]?(\.\d+|\d+\.)", text) else text
 
 
 def _overrides(ctx: click.Context, param: click.Parameter, pairs: Iterable[str]) -> dict[str, Any]:
@@ -96,19 +97,13 @@ array_options = options(
 layout_option = _option("--layout", metavar="TOOL", help="sionna, sionna-rt, deepmimo or quadriga.")
 estimator_options = options(
     _option("--algorithm", metavar="NAME", help="See `vbl-bs algorithms`."),
-    _option(
-        "--bits", metavar="B", help="Bits of each real sample: 1 to 16, none, or auto (default)."
-    ),
+    _option("--bits", metavar="B", help="Of a real sample: 1 to 16, none, or auto (default)."),
     array_options,
     _option("--clusters", type=int, metavar="L", help="The number of clusters."),
     _option("--blind", is_flag=True, help="Learn the noise level and the clusters, even if known."),
     _option("--track", is_flag=True, default=None, help="Carry what is learned to the next frame."),
-    _option(
-        "--predict", callback=_horizons, metavar="F,...", help="Track, and predict F frames on."
-    ),
-    _option(
-        "--calibration", metavar="FILE", help="Start from the ports that a result has learned."
-    ),
+    _option("--predict", callback=_horizons, metavar="F,...", help="Track, and predict F frames."),
+    _option("--calibration", metavar="FILE", help="Start from the ports learned in a result."),
     _option("--train", metavar="FILE", help="Other channels of the site, for their covariance."),
     _option("--train-axes", metavar="NAMES", help="Their axes, if they are not those of --axes."),
     set_option,

@@ -1,7 +1,6 @@
 """The totals of a run, kept as its frames go by."""
 
 from collections import Counter, defaultdict
-from contextlib import suppress
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
@@ -9,8 +8,6 @@ from typing import Any
 import numpy as np
 from msgspec import to_builtins
 
-import vbl_bs
-from vbl_bs.errors import StationError
 from vbl_bs.files.inspection.checks import check_reading
 from vbl_bs.files.sources import Source
 from vbl_bs.lab.scoring import Scored
@@ -23,50 +20,46 @@ from vbl_bs.station.settings import Settings
 from vbl_bs.wire.messages import Usage
 
 _SCORES = "nmse_db", "estimated_nmse_db", "predicted_nmse_db", "oracle_nmse_db", "genie_nmse_db"
+_COUNTS = "rounds", "converged_frames", "failed_frames", "blocked", "not_estimated", *BYTE_COUNTS
 
 
 class Summary:
     """``record`` is what ``--json`` prints. docs/cli.md describes its keys."""
 
     def __init__(self, source: Source, settings: Settings) -> None:
-        self.source, self.settings, self._seed = source, settings, source.config.seed
-        self._drifts = bool(source.keywords.get("drifts"))
-        self.frames = self.failed_frames = 0
+        self.source, self.settings, self.frames = source, settings, 0
         self.example: tuple[Frame, Estimate] | None = None  # the first frame that was estimated
-        self._first: tuple[Frame, Estimate] | None = None
+        self.calibration: Calibration | None = None
+        self.pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
+        self._drifts = bool(source.keywords.get("drifts"))
         self._start = perf_counter()
-        self._counts: Counter[str] = Counter()
+        self._counts = Counter(dict.fromkeys(_COUNTS, 0))
         self._scores: defaultdict[object, Array] = defaultdict(lambda: np.zeros(2))  # sum, number
         self._bits: set[int | None] = set()
         self._missed: set[int] = set()
+        self._missing = 0.0
         self._events: list[dict[str, Any]] = []
         self._advice = check_reading(source)
         self._last: float | None = None
-        self.calibration: Calibration | None = None
         self._pus: list[Usage] = []
-        self._pids: dict[str, Any] = {"ccu_pid": None, "pu_pids": []}
 
     def add(self, frame: Frame, estimate: Estimate) -> None:
         self.frames += 1
-        self._first = self._first or (frame, estimate)
-        self.failed_frames += any(event["kind"] == "frame-failed" for event in estimate.events)
-        if self.example is None and estimate.estimated.any():
+        if self.example is None or not self.example[1].estimated.any():
             self.example = frame, estimate
-        heard = user_power(frame.R if frame.H is None else frame.H) != 0
         self.calibration = estimate.calibration or self.calibration
-        missed = np.flatnonzero(~estimate.estimated).tolist()
-        self._missed.update(missed)
+        heard = user_power(frame.R if frame.H is None else frame.H) != 0
+        self._missed.update(np.flatnonzero(~estimate.estimated).tolist())
+        self._missing += float(np.isnan(frame.R).mean())
         self._bits.add(estimate.bits)
         self._events += estimate.events
         self._pus = total_usage(self._pus + estimate.pus)
-        self._counts.update({key: int(getattr(estimate, key)) for key in BYTE_COUNTS})
         self._counts.update(
-            rounds=int(estimate.rounds),
-            converged=int(estimate.converged),
+            {key: int(getattr(estimate, key)) for key in ("rounds", *BYTE_COUNTS)},
+            converged_frames=int(estimate.converged),
+            failed_frames=any(event["kind"] == "frame-failed" for event in estimate.events),
             blocked=int((~heard).sum()),
-            missed=len(missed),
-            missing=int(np.isnan(frame.R).sum()),
-            samples=frame.R.size,
+            not_estimated=int((~estimate.estimated).sum()),
         )
         for name, ratios in self._ratios(frame, estimate, heard).items():
             self._scores[name] += np.nansum(ratios), np.count_nonzero(~np.isnan(ratios))
@@ -79,14 +72,14 @@ class Summary:
             ratios["predicted_nmse_db"] = error / (user_power(estimate.H_hat) + error)
         if frame.H is None:
             return ratios
-        later = partial(self.source.ahead, self._seed, self.frames - 1)
+        later = partial(self.source.ahead, self.source.config.seed, self.frames - 1)
         scored = Scored(frame, estimate, cache(later), self.settings.horizons, self._drifts)
         ratios |= {"nmse_db": scored.errors, "estimated_nmse_db": scored.survivors_errors}
         self._last = mean_db(ratios["nmse_db"]) if heard.any() else None
         for age in self.settings.horizons:
             ratios["ahead_nmse_db", age] = scored.aged_errors(age)
             ratios["held_nmse_db", age] = scored.aged_errors(age, held=True)
-        if frame.variances is not None and self.source.sounding:
+        if frame.variances is not None and self.source.sounding and not np.isnan(frame.R).any():
             from vbl_bs.estimators.bounds import genie_lmmse, oracle_ls  # these load SciPy
 
             array = self.source.sounding.array
@@ -95,37 +88,25 @@ class Summary:
                 ratios["oracle_nmse_db"] = error_ratios(oracle_ls(frame, array), frame.H)
         return ratios
 
-    def note_processes(self, station: "vbl_bs.BaseStation | None") -> None:
-        """Ask the station who its members are, unless it is gone."""
-        if station:
-            with suppress(StationError):
-                self._pids = {"ccu_pid": station.ccu_pid, "pu_pids": station.pu_pids}
-
     def record(self) -> dict[str, Any]:
-        counts, horizons = self._counts, self.settings.horizons
+        horizons, is_list = self.settings.horizons, isinstance(self.settings.predict, list)
         scores: dict[str, Any] = {key: self._score(key) for key in _SCORES}
         for key in ("ahead_nmse_db", "held_nmse_db"):
             each = [self._score((key, age)) for age in horizons]
-            scores[key] = (
-                each if isinstance(self.settings.predict, list) else next(iter(each), None)
-            )
-        notes = [{"frame": 0, "kind": "reading", "detail": note} for note in self._notes(scores)]
+            scores[key] = each if is_list else next(iter(each), None)
+        notes = [{"frame": 0, "kind": "reading", "detail": note} for note in self._notes()]
         return {
             **self._setting(),
             **scores,
             "last_nmse_db": self._last,
             "up_to_drift": bool(horizons) and self._drifts,
             "ports": self.calibration and self._ports(self.calibration),
-            "missing_share": counts["missing"] / max(counts["samples"], 1),
-            "rounds": counts["rounds"] / max(self.frames, 1),
-            "converged_frames": counts["converged"],
-            "failed_frames": self.failed_frames,
-            "blocked": counts["blocked"],
-            "not_estimated": counts["missed"],
+            "missing_share": self._missing / max(self.frames, 1),
+            **self._counts,
+            "rounds": self._counts["rounds"] / max(self.frames, 1),
             "users_not_estimated": sorted(self._missed),
-            **{key: counts[key] for key in BYTE_COUNTS},
             "seconds": perf_counter() - self._start,
-            **self._pids,
+            **self.pids,
             "pus": to_builtins(self._pus),
             "events": notes + self._events,
         }
@@ -145,21 +126,20 @@ class Summary:
             "dead": sorted(self.source.ports[found.dead].tolist()),
         }
 
-    def _notes(self, scores: dict[str, float | None]) -> list[str]:
+    def _notes(self) -> list[str]:
         """Signs that the data were misread."""
-        notes = [*map(str, self._advice), *self.source.notes]
-        check = "check the axes and conventions with vbl-bs inspect"
-        check = check if self.source.inputs else "check the settings"
+        notes = [str(note) for note in (self._advice, *self.source.notes) if note]
+        check = "the reading with vbl-bs inspect" if self.source.inputs else "the settings"
         if self.source.trained_on_itself:
             notes.append("the covariance comes from the scored file, which flatters the NMSE")
-        if (scores["estimated_nmse_db"] or 0) > 0:
-            notes.append(f"an NMSE above 0 dB is worse than an estimate of zeros: {check}")
+        if (self._score("estimated_nmse_db") or 0) > 0:
+            notes.append(f"an NMSE above 0 dB is worse than an estimate of zeros: check {check}")
         return notes
 
     def _setting(self) -> dict[str, Any]:
         settings, sounding = self.settings, self.source.sounding
         sizes = ("users", "subbands", "user_antennas", "antennas", "pilots")
-        frame, estimate = self._first or (None, None)
+        frame, estimate = self.example or (None, None)
         labelled = (frame and frame.groups is not None) or settings.grouping != "given"
         own = self.source.pilots
         drawn = sounding if sounding and not own else None
@@ -169,7 +149,7 @@ class Summary:
             "algorithm": settings.algorithm,
             "source": self.source.label,
             "frames": self.frames,
-            "seed": self._seed,
+            "seed": self.source.config.seed,
             **dict(zip(sizes, self.source.shape, strict=True)),
             "array": settings.array if settings.dictionary is None else "dictionary",
             "bits": max(self._bits, key=lambda bits: bits or np.inf, default=None),

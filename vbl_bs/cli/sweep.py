@@ -1,4 +1,4 @@
-"""``vbl-bs sweep``."""
+"""``vbl-bs sweep`` and ``vbl-bs reproduce``."""
 
 from functools import partial
 from pathlib import Path
@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vbl_bs.cli import printable
-from vbl_bs.cli.options import options, plugin_option, set_option
+from vbl_bs.cli.options import given, options, plugin_option, set_option
 from vbl_bs.cli.progress import progress
 from vbl_bs.errors import InputError
 
 if TYPE_CHECKING:
     from vbl_bs.lab.results import Results
 
-# ``reproduce`` shares these.
-sweep_options = options(
+_sweep_options = options(
     click.option(
         "-o",
         "--output",
@@ -51,11 +50,11 @@ sweep_options = options(
 )
 
 
-def with_trials(overrides: dict[str, Any], trials: int | None) -> dict[str, Any]:
-    return overrides if trials is None else overrides | {"trials": trials}
+def _with_trials(flags: dict[str, Any]) -> dict[str, Any]:
+    return dict(flags["overrides"]) | given({"trials": flags["trials"]})
 
 
-def report_releases(made: "list[Results]") -> None:
+def _report_releases(made: "list[Results]") -> None:
     """Name the curves that another release ran. It is an error if they lack what was asked for."""
     curves: dict[str, dict[str, None]] = {}
     for results in made:
@@ -65,7 +64,7 @@ def report_releases(made: "list[Results]") -> None:
     for release, labels in curves.items():
         line = f"Kept as vbl-bs {release} ran them, with its defaults: {'; '.join(labels)}."
         click.echo(printable(line), err=True)
-    if short := dict.fromkeys(label for results in made for label in results.unfinished()):
+    if short := dict.fromkeys(c.label for one in made for c in one.cases if one.lacks_trials(c)):
         raise InputError(
             "all that is stored is tabulated and drawn, but some curves lack trials, and a curve "
             "never mixes two releases: run them afresh with "
@@ -75,17 +74,8 @@ def report_releases(made: "list[Results]") -> None:
 
 @click.command()
 @click.argument("config")
-@sweep_options
-def sweep(
-    config: str,
-    output: Path,
-    trials: int | None,
-    overrides: dict[str, Any],
-    formats: tuple[str, ...],
-    workers: int | None,
-    scheduler: str | None,
-    redo: tuple[str, ...],
-) -> None:
+@_sweep_options
+def sweep(config: str, output: Path, **flags: Any) -> None:
     """Run a Monte-Carlo study over a grid of settings.
 
     CONFIG is a TOML file or the name of a shipped sweep, such as snr. DIR gets results.csv,
@@ -98,11 +88,33 @@ def sweep(
     from vbl_bs.lab.sweep import Sweep
     from vbl_bs.lab.workers import open_workers
 
-    planned = Sweep(Study.load(find_config(config, "sweeps"), with_trials(overrides, trials)))
-    folder.check_names(redo, [output])
-    with open_workers(workers, scheduler) as pool:
-        results = planned.run(output, pool, redo, partial(progress, "results"), formats)
+    planned = Sweep(Study.load(find_config(config, "sweeps"), _with_trials(flags)))
+    folder.check_names(flags["redo"], [output])
+    with open_workers(flags["workers"], flags["scheduler"]) as pool:
+        bar = partial(progress, "results")
+        results = planned.run(output, pool, flags["redo"], bar, flags["formats"])
     click.echo((output / folder.MARKDOWN).read_text(encoding="utf-8"))
-    for name in folder.outputs(formats):
+    for name in folder.outputs(flags["formats"]):
         click.echo(output / name)
-    report_releases([results])
+    _report_releases([results])
+
+
+@click.command()
+@click.argument("figures", nargs=-1, metavar="[FIGURE]...")
+@click.option("--quick", is_flag=True, help="A few trials: minutes, and wide intervals.")
+@_sweep_options
+def reproduce(figures: tuple[str, ...], quick: bool, output: Path, **flags: Any) -> None:
+    """Draw the figures of the D-VBL paper and the FB-DSBL slides, and those against 5G NR.
+
+    A FIGURE is a name such as 4b, slides-4-support or nr-feedback, or a sweep's config file.
+    With none, all are drawn. DIR gets a picture and tables for each, and index.html. The same
+    command resumes an interrupted run, and a full run builds on a quick one.
+    """
+    from vbl_bs.lab.reproduction import PAGE, load_figures, make_figures
+    from vbl_bs.lab.workers import open_workers
+
+    sweeps = load_figures(figures, quick, _with_trials(flags))
+    with open_workers(flags["workers"], flags["scheduler"]) as pool:
+        made = make_figures(sweeps, output, pool, flags["redo"], progress, flags["formats"])
+    click.echo(output / PAGE)
+    _report_releases(made)

@@ -1,7 +1,5 @@
 """A user's file of arrays: which variable is which, and what to say when that is unclear."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct, to_builtins
+from msgspec import Meta, Struct
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
@@ -105,10 +105,6 @@ class Config(Struct, frozen=True, kw_only=True, omit_defaults=True):
         for key in config.scenario.keys() - set(Scenario.__struct_fields__):
             raise unknown("scenario key", key, Scenario.__struct_fields__)
         return config
-
-    def override(self, values: Mapping[str, Any]) -> Config:
-        """A copy with some bare or dotted keys changed."""
-        return self.parse(to_builtins(self), values)
 
 
 _HOMES = {"frames": "frames", "seed": "seed"} | {

@@ -8,24 +8,25 @@ import numpy as np
 
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.axis_names import PANEL, parse_groups
 from vbl_bs.files.config import Choice
 from vbl_bs.files.formats.variable import BLOCK_BYTES, Variable
 from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.signal.algebra import Array
-from vbl_bs.signal.axes import OBSERVATION_AXES, Axes, arrange, as_array, split_names
+from vbl_bs.signal.axes import (
+    OBSERVATION_AXES,
+    PANEL,
+    Axes,
+    arrange,
+    as_array,
+    panel_sides,
+    parse_groups,
+    split_groups,
+    split_names,
+)
 
 _LARGEST = np.float64(1e100)  # whose sums of squares are still finite
+# "time" counts frames within a "frame", "bs" is the transmitter, and "part" is (real, imaginary).
 _OUTER_AXES = ("part", "bs", "frame", "time")
-
-
-def allowed_axes(inner: Axes) -> Axes:
-    """The names for a variable whose frames have the ``inner`` axes.
-
-    "part" is (real, imaginary). In a channel, "bs" is the transmitter, and "time" counts frames
-    within a "frame".
-    """
-    return (_OUTER_AXES if inner[-1] == "tx" else ("part", "frame")) + inner
 
 
 class Framed:
@@ -37,6 +38,8 @@ class Framed:
         array: the panel, if the user has named one.
         ports: the order in which the axes of a panel become tx. By default it is that which a
             reshape gives in the program that wrote the file.
+        beside: the lengths of the data for which ``select`` was meant, if this is another
+            variable. It then applies to the axes that are as long.
     """
 
     def __init__(
@@ -48,26 +51,37 @@ class Framed:
         option: str = "axes",
         array: str = "",
         ports: str | None = None,
+        beside: Mapping[str, int] = {},
     ) -> None:
         self.variable = variable
         self._has_gaps = inner == OBSERVATION_AXES[1:]  # NaN in R was not received
         self.text = axes.lower() if isinstance(axes, str) else ",".join(axes)
-        self._groups = parse_groups(variable, self.text, allowed_axes(inner), option, array)
+        allowed = (_OUTER_AXES if inner[-1] == "tx" else ("part", "frame")) + inner
+        shape, known = variable.padded_shape(len(split_groups(self.text))), panel_sides(array)
+        self._groups = parse_groups(
+            self.text, allowed, variable.name, shape, option, known | {"part": 2}
+        )
         named = {name: length for group in self._groups for name, length in group.items()}
         self.axes = tuple(named)
         self.panel = tuple(name for name in named if name in PANEL and "tx" in inner)
-        self.ports = _port_names(ports, self.panel[::-1] if variable.matlab else self.panel)
+        in_file = self.panel[::-1] if variable.matlab else self.panel
+        self.ports = split_names(ports or [*(n for n in PANEL if n not in in_file), *in_file])
         parts = {axis: self.ports if axis == "tx" and self.panel else (axis,) for axis in inner}
         self._order = sum(parts.values(), _OUTER_AXES)
         self.lengths = dict.fromkeys(self._order, 1) | named
         self.kept: dict[str, Sequence[int]] = {a: range(n) for a, n in self.lengths.items()}
         for axis, choice in select.items():
-            if axis not in named:
+            if axis not in named and not beside:
                 raise unknown("axis to select", axis, named)
-            self.kept[axis] = _choose(axis, named[axis], choice)
+            if axis in named and beside.get(axis, named[axis]) == named[axis]:
+                self.kept[axis] = _choose(axis, named[axis], choice)
         self.shape = tuple(prod(len(self.kept[part]) for part in parts[axis]) for axis in inner)
         self.lengths |= {axis: prod(self.lengths[part] for part in parts[axis]) for axis in inner}
-        self._check()
+        if (count := len(self.kept["bs"])) > 1 and not beside:
+            problem = f"{variable.name} has {count} base stations: choose one with --select bs=0"
+            raise AmbiguousError(problem, {"select.bs": 0})
+        if "part" in named and len(self.kept["part"]) != 2:
+            raise InputError(f"the part axis of {variable.name} is not a (real, imaginary) pair")
         self._along = "frame" if len(self.kept["frame"]) > 1 else "time"
         self._per_entry = len(self) // len(self.kept[self._along])
         entry_bytes = 16 * prod(map(len, self._covers(self.kept | {self._along: range(1)})))
@@ -76,14 +90,14 @@ class Framed:
         self._entries = max(1, BLOCK_BYTES // entry_bytes * regular)
         self._number, self._block = -1, np.empty(0)
 
-    def _check(self) -> None:
-        name = self.variable.name
-        if (count := len(self.kept["bs"])) > 1:
-            raise AmbiguousError(
-                f"{name} has {count} base stations: choose one with --select bs=0", {"select.bs": 0}
-            )
-        if "part" in self.axes and len(self.kept["part"]) != 2:
-            raise InputError(f"the part axis of {name} is not a (real, imaginary) pair: see --axes")
+    def check_lengths(self, other: str, remedy: str, **lengths: set[int]) -> None:
+        """Refuse an axis that has none of the ``lengths`` that ``other`` allows it."""
+        for axis, allowed in lengths.items():
+            if self.lengths[axis] not in allowed:
+                raise InputError(
+                    f"{self.variable.name} has {self.lengths[axis]} along its {axis} axis, and "
+                    f"{other} has {max(allowed)}: {remedy}"
+                )
 
     def __len__(self) -> int:
         return len(self.kept["frame"]) * len(self.kept["time"])
@@ -139,10 +153,6 @@ class Framed:
         block = arrange(block, self.axes, self._order)
         block = block[0] + 1j * block[1] if "part" in self.axes else block
         return block.reshape(-1, *self.shape)
-
-
-def _port_names(ports: str | None, in_file: Axes) -> Axes:
-    return split_names(ports or [*(name for name in PANEL if name not in in_file), *in_file])
 
 
 def _choose(axis: str, length: int, choice: Choice) -> Sequence[int]:

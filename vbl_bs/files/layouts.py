@@ -6,16 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.axis_names import PANEL
 from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.limits import LIMITS
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.arrays import Basis
-from vbl_bs.signal.axes import split_names
+from vbl_bs.signal.axes import PANEL, split_names
 
 CHANNEL_AXES = ("user", "subband", "rx", "tx")
-SYMBOLS, BLOCK = 14, 12  # the OFDM symbols of a slot, and the subcarriers of a resource block
+_SYMBOLS, _BLOCK = 14, 12  # the OFDM symbols of a slot, and the subcarriers of a resource block
 _DEFAULT_AXES = {3: "user,rx,tx", 4: "frame,user,rx,tx", 5: "frame,user,subband,rx,tx"}
 _OTHER_END = {"user": "bs", "bs": "user", "rx": "tx", "tx": "rx"}
 
@@ -75,7 +74,7 @@ def _layout_axes(H: Variable, layout: Layout) -> str:
 def _default_axes(H: Variable, labelled: int | None) -> str:
     """This package's own order, unless the lengths leave it in doubt."""
     if (axes := _DEFAULT_AXES.get(len(H.shape))) is None:
-        raise _ambiguous(H, "name them with --axes or --layout")
+        raise _ambiguous(H, f"user,rx,tx,subband, or give --layout {'|'.join(LAYOUTS)}")
     length = dict(zip(split_names(axes), H.shape, strict=True))
     users, rx, tx = length["user"], length["rx"], length["tx"]
     if users == labelled and rx <= tx:
@@ -88,15 +87,15 @@ def _default_axes(H: Variable, labelled: int | None) -> str:
         )
     # MATLAB's users put the antennas first, and a station seldom has fewer than 32.
     antennas_first = H.matlab and len(H.shape) == 3 and not H.stacked
-    swappable = is_array_size(users) and users > max(tx, 8) and (H.matlab or tx < 32)
-    fitting_tx = is_array_size(tx) or (tx >= max(users, 8) and not antennas_first)
-    fitting_rx = rx <= 4 or (rx <= 16 and users > 4 and is_array_size(tx) and not antennas_first)
+    swappable = _is_array_size(users) and users > max(tx, 8) and (H.matlab or tx < 32)
+    fitting_tx = _is_array_size(tx) or (tx >= max(users, 8) and not antennas_first)
+    fitting_rx = rx <= 4 or (rx <= 16 and users > 4 and _is_array_size(tx) and not antennas_first)
     if rx <= tx and fitting_tx and fitting_rx and not swappable:
         return axes
-    raise _ambiguous(H, f"add --axes {axes} if that is their order, or else name theirs")
+    raise _ambiguous(H, f"{axes} or {','.join(reversed(split_names(axes)))}")
 
 
-def is_array_size(antennas: int) -> bool:
+def _is_array_size(antennas: int) -> bool:
     """Arrays are built with a power of two of ports, or three times that."""
     return (antennas // 3 if antennas % 3 == 0 else antennas).bit_count() == 1
 
@@ -106,16 +105,13 @@ def _resource_grid(H: Variable, axes: str) -> str | None:
     names = split_names(axes)
     place = names.index("user")
     users = H.shape[place]
-    if len(names) == 4 and users == SYMBOLS and H.shape[0] % BLOCK == 0:
+    grid = ("subband,rx,tx", "time,subband,rx,tx", "frame,subband,time,rx,tx")[len(names) - 3]
+    if len(names) == 4 and users == _SYMBOLS and H.shape[0] % _BLOCK == 0:
         place, grid = 0, "subband,time,rx,tx"
-    elif users % BLOCK == 0 or users > H.shape[-1]:
-        grid = ("subband,rx,tx", "time,subband,rx,tx", "frame,subband,time,rx,tx")[len(names) - 3]
-    else:
+    elif (users % _BLOCK and users <= H.shape[-1]) or users > LIMITS["subbands"]:
         return None
     part = tuple(slice(64 if axis in (place, len(names) - 1) else 1) for axis in range(len(names)))
-    if not H.is_array or H.shape[place] > LIMITS["subbands"]:
-        return None
-    return grid if varies_smoothly(np.moveaxis(H.read(part), place, 0)) else None
+    return grid if H.is_array and varies_smoothly(np.moveaxis(H.read(part), place, 0)) else None
 
 
 def varies_smoothly(x: Array) -> bool:
@@ -127,7 +123,7 @@ def varies_smoothly(x: Array) -> bool:
         rows = x.reshape(len(x), -1).astype(complex)
         rows = rows / np.linalg.norm(rows, axis=1, keepdims=True)
         steps, spread = np.diff(rows, axis=0), rows - rows.mean(axis=0)
-        return len(x) >= BLOCK and bool(abs2(steps).mean() < abs2(spread).mean() / 4)
+        return len(x) >= _BLOCK and bool(abs2(steps).mean() <= abs2(spread).mean() / 4)
 
 
 def observation_axes(R: Variable, Q: Variable, named: str | None) -> str:
@@ -139,9 +135,15 @@ def observation_axes(R: Variable, Q: Variable, named: str | None) -> str:
     in_parts = R.kind == Q.kind == "real" and Q.shape[2:] == (2,)
     elsewhere = set(shape[:-1]) & set(Q.shape) and shape[-1] not in Q.shape
     users_last = shape[-2:] == Q.shape[::-1] and shape[-1] != shape[-2] > 4
-    if len(shape) not in _DEFAULT_AXES or in_parts or elsewhere or users_last:
-        raise _ambiguous(R, "name them with --axes")
-    return _DEFAULT_AXES[len(shape)].replace("tx", "pilot")
+    if len(shape) in _DEFAULT_AXES and not (in_parts or elsewhere or users_last):
+        return _DEFAULT_AXES[len(shape)].replace("tx", "pilot")
+    sizes = shape[:-1] if in_parts else shape
+    names = ["pilot" if n in Q.shape[:2] else "rx" if n <= 4 else "user" for n in sizes]
+    if sorted(names) != ["pilot", "rx", "user"]:
+        raise _ambiguous(R, "frame,user,rx,pilot")
+    axes = ",".join(names + ["part"] * in_parts)
+    problem = f"the axes of {R.name} {R.shape} are ambiguous: their lengths suit --axes {axes}"
+    raise AmbiguousError(problem, {"axes": axes})
 
 
 def as_channel(variable: Variable, axes: str, ports: str = "tx") -> str:
@@ -150,11 +152,10 @@ def as_channel(variable: Variable, axes: str, ports: str = "tx") -> str:
     return axes if variable.kind == "real" else re.sub(r"\bpart\b", "", axes)
 
 
-def _ambiguous(variable: Variable, remedy: str) -> AmbiguousError:
-    return AmbiguousError(
-        f"the axes of {variable.name} {variable.shape} are ambiguous: {remedy}. "
-        "vbl-bs inspect may tell them from the data",
-        unnamed=variable,
+def _ambiguous(variable: Variable, usual: str) -> InputError:
+    return InputError(
+        f"the axes of {variable.name} {variable.shape} are ambiguous, and their lengths cannot "
+        f"tell which is which: name them in their order, as in --axes {usual}"
     )
 
 

@@ -78,7 +78,7 @@ def atomic(path: Path) -> Iterator[Path]:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
             draft.replace(target)
-        except (OSError, RuntimeError) as error:  # HDF5 raises either
+        except OSError as error:
             raise OSError(f"cannot write {path}: {error}") from None
         finally:
             draft.unlink(missing_ok=True)

@@ -5,20 +5,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from vbl_bs.errors import InputError
-from vbl_bs.files.formats.variable import Variable
 
 Reading = Mapping[str, Any]  # keys of a config, such as axes, array and variables.H
 _FLAGS = {"variables": "var", "pilot_file": "pilots"}
 
 
 class AmbiguousError(InputError):
-    """A refusal to guess: the likeliest ``reading``, or the variable whose axes are ``unnamed``."""
+    """A refusal to guess, where one ``reading`` is far likelier than the others."""
 
-    def __init__(
-        self, text: str, reading: Reading | None = None, unnamed: Variable | None = None
-    ) -> None:
-        super().__init__(text)
-        self.reading, self.unnamed = reading or {}, unnamed
+    def __init__(self, message: str, reading: Reading | None = None) -> None:
+        super().__init__(message)
+        self.reading = reading or {}
 
 
 class Advice(NamedTuple):

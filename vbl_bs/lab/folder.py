@@ -1,7 +1,5 @@
 """A sweep's folder: the settings of its cases, and a journal of every finished trial."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 from vbl_bs.errors import InputError, unknown
-from vbl_bs.files.paths import atomic, locked
+from vbl_bs.files.paths import locked, write_whole
 from vbl_bs.lab import manifest
 from vbl_bs.lab.cases import Case
 from vbl_bs.lab.manifest import Entry
@@ -78,7 +76,7 @@ def open_journal(
             stack.enter_context(locked(folder / ".lock"))
         except TimeoutError:
             raise InputError(f"a sweep is running in {folder}: wait, or use a new folder") from None
-        held, scored = _read_manifest(folder).cases, _scored(folder / JOURNAL)
+        held, scored = _read_manifest(folder).cases, {key for key, _ in _lines(folder / JOURNAL)}
         kept = {key: held[key] for key in held if key in scored and not held[key].is_named(redo)}
         matches = manifest.match(kept, cases)
         for key in sorted(kept.keys() - matches.keys()):
@@ -90,7 +88,8 @@ def open_journal(
         stored_keys = {c.key: c.key for c in cases} | {c.key: key for key, c in matches.items()}
         closed = _closed(cases, {case.key: kept[key] for key, case in matches.items()})
         if redone := (scored & held.keys()) - kept.keys():
-            _discard(folder / JOURNAL, redone)
+            lines = (line for key, line in _lines(folder / JOURNAL) if key not in redone)
+            write_whole(folder / JOURNAL, "".join(lines))
         release = manifest.this_release()
         entries = {stored_keys[c.key]: Entry(c.label, c.settings, release) for c in cases}
         entries |= {key: kept[key].renewed(case) for key, case in matches.items()}
@@ -151,12 +150,3 @@ def _lines(path: Path) -> Iterator[tuple[str, str]]:
     if path.exists():
         with path.open(encoding="ascii", errors="replace") as file:
             yield from ((line[2:].partition('"')[0], line) for line in file)
-
-
-def _scored(path: Path) -> set[str]:
-    return {key for key, _ in _lines(path)}
-
-
-def _discard(path: Path, keys: set[str]) -> None:
-    with atomic(path) as draft, draft.open("w", encoding="ascii", errors="replace") as file:
-        file.writelines(line for key, line in _lines(path) if key not in keys)

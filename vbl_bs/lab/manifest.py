@@ -1,8 +1,7 @@
 """What a sweep's folder says of its cases, and which of today's cases they are."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ _FORMER_DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
+@cache
 def this_release() -> str:
     return version("vbl-bs")
 
@@ -49,7 +49,7 @@ class Entry(msgspec.Struct):
             if old.get(key) != new.get(key)
         ]
 
-    def renewed(self, case: Case) -> Entry:
+    def renewed(self, case: Case) -> "Entry":
         """With the label that ``case`` has now, and any digests that its release did not take."""
         digests = {key: value for key, value in case.settings.items() if key.startswith(CONTENTS)}
         return Entry(case.label, self.settings | digests, self.release)

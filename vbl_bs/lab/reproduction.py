@@ -1,6 +1,7 @@
 """The shipped figures: each is a sweep, and they are gathered on one page."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,15 +10,14 @@ from msgspec.structs import replace
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.paths import CONFIGS, find_config, write_whole
-from vbl_bs.lab.drawing.page import Caption, Exhibit, write_page
-from vbl_bs.lab.folder import PLOT, SUMMARY, TRIALS, check_names, make_folder, outputs
+from vbl_bs.lab.drawing.page import CAPTION, Caption, write_page
+from vbl_bs.lab.folder import TRIALS, check_names, make_folder, outputs
 from vbl_bs.lab.results import Results
 from vbl_bs.lab.study import Study
-from vbl_bs.lab.sweep import ProgressBar, Sweep
+from vbl_bs.lab.sweep import Sweep
 from vbl_bs.lab.workers import Workers
 
 PAGE, SWEEPS = "index.html", "sweeps"
-_CAPTION = "caption.json"
 
 
 def load_figures(
@@ -41,7 +41,7 @@ def make_figures(
     folder: Path,
     workers: Workers,
     redo: Collection[str],
-    progress: Callable[[str], ProgressBar],
+    progress: Callable[..., Any],
     formats: Collection[str],
 ) -> list[Results]:
     """Write each figure and its tables, and the page, which shows all that ``folder`` holds."""
@@ -57,20 +57,11 @@ def make_figures(
     made = []
     for name, sweep in sweeps.items():
         inner, study = folder / SWEEPS / name, sweep.study
-        made.append(sweep.run(inner, workers, redo, progress(name), formats))
+        made.append(sweep.run(inner, workers, redo, partial(progress, name), formats))
         for copy, original in copies[name].items():
             write_whole(folder / copy, original.read_bytes())
         releases = sorted(set(made[-1].closed.values()))
         caption = Caption(study.title, study.caption, study.trials, study.claims, releases)
-        write_whole(inner / _CAPTION, msgspec.json.encode(caption))
-        write_page(folder / PAGE, "vbl-bs: figures", _exhibits(folder))
+        write_whole(inner / CAPTION, msgspec.json.encode(caption))
+        write_page(folder / PAGE, folder / SWEEPS)
     return made
-
-
-def _exhibits(folder: Path) -> dict[str, Exhibit]:
-    exhibits = {}
-    for path in sorted((folder / SWEEPS).glob(f"*/{_CAPTION}")):
-        caption = msgspec.json.decode(path.read_bytes(), type=Caption)
-        png, table = (path.with_name(name).read_bytes() for name in (PLOT, SUMMARY))
-        exhibits[path.parent.name] = Exhibit(caption, png, table)
-    return exhibits

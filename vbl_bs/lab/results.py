@@ -46,17 +46,10 @@ class Results:
     scores: Scores
     closed: dict[str, str]  # by a case's key, the other release whose trials its curve holds
 
-    def unfinished(self) -> list[str]:
-        """The curves that lack trials, as this release may add none to another's."""
-        wanted = set(self.study.measured)
-        return list(
-            dict.fromkeys(
-                case.label
-                for case in self.cases
-                for trial in range(self.study.trials)
-                if not wanted <= self.scores.get((case.key, trial), {}).keys()
-            )
-        )
+    def lacks_trials(self, case: Case) -> bool:
+        """This release may add none to a curve of another's."""
+        trials = (self.scores.get((case.key, trial), {}) for trial in range(self.study.trials))
+        return not all(scores.keys() >= set(self.study.measured) for scores in trials)
 
     @property
     def up_to_drift(self) -> bool:

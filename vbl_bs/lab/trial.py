@@ -78,7 +78,8 @@ class Trial:
         scored = scene.indices[case.scoring.skip_frames :]
         remembers = name not in REFERENCES and (keywords.get("track") or keywords.get("predict"))
         indices = scene.indices if remembers else scored
-        scene.prepare(indices)  # neither this nor imports are timed
+        for index in () if scene.source.designed else indices:
+            scene.frame(index)  # neither this nor imports are timed
         if set(TIMES) & set(self.metrics) and (name, station) not in _warm:
             scene.estimate(indices[:1], keywords | {"faults": []}, station)
             _warm.add((name, station))
@@ -123,22 +124,17 @@ class _Scene:
     def __init__(self, source: Source, seed: int, indices: range) -> None:
         self.source, self.seed, self.indices = source, seed, indices
         self.later = cache(partial(source.ahead, seed))
-        self._frame = cache(partial(source.frame, seed))
-
-    def prepare(self, indices: range) -> None:
-        """Draw these frames now, unless their pilots depend on the estimates."""
-        for index in () if self.source.designed else indices:
-            self._frame(index)
+        self.frame = cache(partial(source.frame, seed))
 
     def estimate(
         self, indices: range, keywords: dict[str, Any], station: BaseStation | None
     ) -> list[tuple[Frame, Estimate]]:
         if keywords["algorithm"] in REFERENCES:
-            estimates = reference_estimates(self._frame, self.indices, indices, keywords)
-            return list(zip(map(self._frame, indices), estimates, strict=True))
+            estimates = reference_estimates(self.frame, self.indices, indices, keywords)
+            return list(zip(map(self.frame, indices), estimates, strict=True))
         # A new driver, so that no algorithm's time gains from the pilots that another prepared.
         driver, settings = station or InProcess(), Settings.parse(**keywords)
         if self.source.designed:
             return list(estimate_frames(self.source, self.seed, indices, driver, settings))
-        frames = [self._frame(index) for index in indices]
+        frames = [self.frame(index) for index in indices]
         return list(zip(frames, driver.run(frames, settings), strict=True))

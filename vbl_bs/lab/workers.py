@@ -1,6 +1,5 @@
 """Where trials run: on this machine's cores, or on a dask.distributed cluster."""
 
-import inspect
 import os
 import signal
 import threading
@@ -10,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from functools import partial
+from inspect import getfile
 from itertools import islice
 from multiprocessing import resource_tracker
 from pathlib import Path
@@ -19,7 +19,7 @@ import psutil
 
 from vbl_bs.errors import InputError, StationError
 from vbl_bs.estimators import registry
-from vbl_bs.lab.cases import CODE, Case, code_digest, file_digest
+from vbl_bs.lab.cases import CODE, code_digest, file_digest
 from vbl_bs.lab.manifest import this_release
 from vbl_bs.lab.trial import Record, Trial
 
@@ -28,8 +28,6 @@ Workers = Callable[[Iterable[Trial]], Iterator[list[Record]]]
 
 CONNECT_SECONDS = 10
 _QUEUED = 4  # trials in flight for each of a cluster's threads
-
-_loaded: dict[str, str] = {}  # the digest of each plug-in when this process ran it
 
 
 @contextmanager
@@ -54,7 +52,7 @@ def _run_locally(count: int, trials: Iterable[Trial]) -> Iterator[list[Record]]:
         "loky", inner_max_num_threads=1, initializer=_end_with, initargs=(os.getpid(),)
     ):
         parallel = joblib.Parallel(count, return_as="generator_unordered", batch_size=1)
-    task = joblib.delayed(partial(_run, _plugins()))
+    task = joblib.delayed(_task())
     try:
         with _ctrl_c_held():
             results = parallel(map(task, trials))
@@ -110,7 +108,7 @@ def _run_on_cluster(client: Any, trials: Iterable[Trial]) -> Iterator[list[Recor
     from distributed import KilledWorker, as_completed
     from distributed.comm.core import CommClosedError
 
-    task = partial(_run_remotely, this_release(), _plugins())
+    task = _task()
     trials = iter(trials)
     running: Any = as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
     try:
@@ -129,35 +127,21 @@ def _run_on_cluster(client: Any, trials: Iterable[Trial]) -> Iterator[list[Recor
         raise StationError("the scheduler was lost: run the sweep again to resume it") from None
 
 
-def _plugins() -> dict[str, str]:
-    return {p: file_digest(Path(p)) if p.endswith(".py") else "" for p in registry.plugins}
+def _task() -> Callable[[Trial], list[Record]]:
+    plugins = {p: file_digest(Path(p)) if p.endswith(".py") else "" for p in registry.plugins}
+    return partial(_run, this_release(), plugins)
 
 
-def _run_remotely(release: str, plugins: dict[str, str], trial: Trial) -> list[Record]:
+def _run(release: str, plugins: dict[str, str], trial: Trial) -> list[Record]:
+    """A worker may outlast a sweep. It takes up an edited file, but not an edited module."""
     if (here := this_release()) != release:
         raise StationError(f"a worker has vbl-bs {here}, and this sweep {release}: install one")
-    return _run(plugins, trial)
-
-
-def _run(plugins: dict[str, str], trial: Trial) -> list[Record]:
     for plugin, digest in plugins.items():
-        if _loaded.get(plugin) != digest:
-            _load(plugin, digest)
+        registry.load_plugin(plugin)
+        if digest and file_digest(Path(plugin)) != digest:
+            raise StationError(f"a worker's {plugin} is not the one that the sweep began with")
     for case in trial.cases:
-        _check_import(case, plugins)
+        node = case.users_node
+        if node and getfile(node) not in plugins and code_digest(node) != case.settings[CODE]:
+            raise StationError(f"a worker has other code for {case.algorithm}: restart it")
     return trial.run()
-
-
-def _check_import(case: Case, plugins: dict[str, str]) -> None:
-    """A worker cannot take up an edit to a module that it has imported."""
-    node = case.users_node
-    if node and inspect.getfile(node) not in plugins and code_digest(node) != case.settings[CODE]:
-        raise StationError(f"a worker has other code for {case.algorithm}: update and restart it")
-
-
-def _load(plugin: str, digest: str) -> None:
-    """A worker may outlast a sweep, and the plug-in may have been edited since."""
-    registry.load_plugin(plugin)
-    _loaded[plugin] = file_digest(Path(plugin)) if digest else ""
-    if _loaded[plugin] != digest:
-        raise StationError(f"a worker's {plugin} is not the one that the sweep began with")

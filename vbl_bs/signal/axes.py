@@ -1,6 +1,8 @@
 """Users' arrays, checked and brought into one order of named axes."""
 
+import re
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +12,10 @@ from vbl_bs.signal.algebra import Array
 
 OBSERVATION_AXES = ("frame", "user", "subband", "rx", "pilot")
 PILOT_AXES = ("frame", "user", "subband", "tx", "pilot")
+PANEL = ("pol", "col", "row")  # the parts of tx, in this package's order, slowest first
 
 Axes = tuple[str, ...]
+Group = dict[str, int]  # what one axis of an array holds, slowest first, with the lengths
 
 
 def as_array(name: str, value: ArrayLike, kinds: str = "biufc") -> Array:
@@ -66,16 +70,66 @@ def parse_axes(
 ) -> Axes:
     """The axis names in ``text``, which the user gave as ``option`` for the array ``name``."""
     axes = split_names(text)
-    for axis in axes:
+    _check_names(axes, len(axes), allowed, name, shape, option)
+    return axes
+
+
+def split_groups(text: str) -> list[Axes]:
+    """The names on each axis. Brackets hold those that share one, as in "user,rx,(part tx)"."""
+    entries = re.findall(r"\([^()]*\)|\[[^][]*]|[^,\s]+", re.sub(r"\s*=\s*", "=", text))
+    return [words for entry in entries if (words := split_names(entry.strip("()[]")))]
+
+
+def parse_groups(
+    text: str, allowed: Axes, name: str, shape: tuple[int, ...], option: str, known: Group
+) -> list[Group]:
+    """As ``parse_axes``, where a panel's axes may stand for tx, and an axis may hold several.
+
+    In such a group, all lengths but one are ``known``, or are written as in "rx=2".
+    """
+    groups = split_groups(text)
+    names = tuple(word.partition("=")[0] for group in groups for word in group)
+    if "tx" in allowed:
+        names += ("tx",) * bool(set(names) & set(PANEL))
+        allowed = PANEL + allowed
+    _check_names(names, len(groups), allowed, name, shape, option)
+    return [_measured(group, length, known) for group, length in zip(groups, shape, strict=True)]
+
+
+def panel_sides(array: str) -> Group:
+    """Of "upa:COLSxROWSxPOL". Any other array has none."""
+    sides = [int(side) for side in re.findall(r"\d+", array)]
+    return dict(zip(("col", "row", "pol"), [*sides, 1], strict=False)) if sides else {}
+
+
+def _check_names(
+    names: Axes, count: int, allowed: Axes, name: str, shape: tuple[int, ...], option: str
+) -> None:
+    for axis in names:
         if axis not in allowed:
             raise unknown("axis", axis, allowed)
-    if len(axes) != len(shape) or len(set(axes)) < len(axes) or allowed[-1] not in axes:
+    if count != len(shape) or len(set(names)) < len(names) or allowed[-1] not in names:
+        panel = " (pol, col and row go in place of tx)" * ("col" in allowed)
         raise InputError(
-            f"{name} has shape {shape}, which does not fit the axes {','.join(axes)}: set "
+            f"{name} has shape {shape}, which does not fit the axes {','.join(names)}: set "
             f"{option} (--{option.replace('_', '-')}) to {len(shape)} different names from "
-            f"{','.join(allowed)}, with {allowed[-1]} among them"
+            f"{','.join(allowed)}, with {allowed[-1]} among them{panel}"
         )
-    return axes
+
+
+def _measured(words: Axes, length: int, known: Group) -> Group:
+    group = {}
+    for name, _, given in (word.partition("=") for word in words):
+        usual = known.get(name, 0) if len(words) > 1 else 0
+        group[name] = int(given) if given.isdecimal() else usual
+    for name in [name for name in group if not group[name]][:1]:
+        group[name] = length // prod(filter(None, group.values()))
+    if prod(group.values()) != length:
+        raise InputError(
+            f"an axis of {length} cannot be split as ({' '.join(words)}): give lengths that divide "
+            "it for all names but one, as in (user rx=2)"
+        )
+    return group
 
 
 def observation_axes(shape: tuple[int, ...], axes: str | Sequence[str] | None) -> Axes:

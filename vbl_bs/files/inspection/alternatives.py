@@ -5,12 +5,11 @@ from math import prod
 
 import numpy as np
 
-from vbl_bs.files.axis_names import PANEL, panel_sides
 from vbl_bs.files.inspection.checks import Sample, conventions
 from vbl_bs.files.inspection.concentration import concentration, some
 from vbl_bs.files.reading import Advice, Reading
 from vbl_bs.signal.algebra import Array, abs2, complex_normal
-from vbl_bs.signal.axes import split_names
+from vbl_bs.signal.axes import PANEL, Group, panel_sides, split_names
 
 Sides = tuple[int, ...]  # of a panel, in the file's order. None at all stands for no DFT
 
@@ -20,7 +19,7 @@ _DISTINCT = 4  # channels that it takes to tell arrays apart: one user may suit 
 
 def far_better(sample: Sample) -> Advice | None:
     """The first reading that is far ahead of the given one, or else what cannot be told."""
-    tests = _convention, _dictionary, _delays, _array
+    tests = _convention, _dictionary, _array
     return next(filter(None, (test(sample) for test in tests if sample.links)), None)
 
 
@@ -28,8 +27,9 @@ def _gains(sample: Sample, sides: Sides, R: Array | None = None, Q: Array | None
     """Of rows of H, or without it of its least-squares estimate from a few subbands."""
     if sample.H is not None:
         return concentration(some(sample.H), *sides)
-    sounded = np.flatnonzero(sample.Q.any(axis=(0, 2, 3)))[:4]
-    R, Q = (sample.R if R is None else R)[:, sounded], (sample.Q if Q is None else Q)[:, sounded]
+    R, Q = (sample.R, sample.Q) if R is None or Q is None else (R, Q)
+    sounded = np.flatnonzero(R.any(axis=(0, 2, 3)) & Q.any(axis=(0, 2, 3)))[:4]
+    R, Q = R[:, sounded], Q[:, sounded % Q.shape[1]]
     inverse = np.linalg.pinv(Q, rcond=0.1)
     white = complex_normal(np.random.default_rng(0), (*R.shape[:2], 32, Q.shape[-2]))
     return concentration(some(R @ inverse), *sides, noise=some(white @ Q @ inverse))
@@ -44,8 +44,7 @@ def _far_ahead(sample: Sample, leads: Array) -> bool:
 
 def _own_sides(sample: Sample) -> Sides:
     source = sample.source
-    sides = dict(zip(("col", "row", "pol"), panel_sides(source.array), strict=False))
-    if not sides:
+    if not (sides := panel_sides(source.array)):
         return () if source.array == "none" else (source.shape[3],)
     return tuple(sides[name] for name in split_names(source.port_names or PANEL) if sides[name] > 1)
 
@@ -71,51 +70,34 @@ def _dictionary(sample: Sample) -> Advice | None:
     return advice if _far_ahead(sample, other - own) else None
 
 
-def _delays(sample: Sample) -> Advice | None:
-    if not sample.source.sounding or sample.H is None or sample.H.shape[1] < 8:
-        return None
-    bands = some(np.moveaxis(sample.H, 1, -1))
-    leads = concentration(bands) - np.maximum(concentration(bands, bands.shape[1]), 0)
-    domain = ",".join(sorted(sample.source.domains ^ {"delay"}))
-    advice = Advice("the subband axis holds taps of delay", {"domain": domain})
-    return advice if _far_ahead(sample, leads - 2 * _MARGIN_DB) else None
-
-
 def _array(sample: Sample) -> Advice | None:
-    """The panel, or the lack of one, in whose directions the channel is most concentrated."""
+    """The panel in whose directions the channel is most concentrated."""
     source, own = sample.source, _own_sides(sample)
-    if source.dictionary is not None or source.shape[3] < 8 or sample.data.panel:
+    if source.dictionary is not None or not own or source.shape[3] < 8 or sample.data.panel:
         return None
     unknown = Advice(f"cannot tell the array from these data, so it is taken as {source.array}")
     rows = some(sample.R if sample.H is None else sample.H)
     if len(rows) ** 2 / abs2(rows @ rows.conj().T / rows.shape[1]).sum() < _DISTINCT:
         return unknown
-    panels = _panels(source.shape[3], panel_sides(source.array)) | {(): {"array": "none"}}
+    panels = _panels(source.shape[3], panel_sides(source.array))
     gains = {sides: _gains(sample, sides) for sides in {*panels, own}}
-    *_, second, best = sorted(gains, key=lambda sides: gains[sides].mean())
+    *rivals, best = sorted(gains, key=lambda sides: gains[sides].mean())
     if best == own and _far_ahead(sample, gains[own]):
         return None
-    clear = (gains[best] - gains[second]).mean() > _MARGIN_DB * 2 / 3
+    clear = all((gains[best] - gains[rival]).mean() > _MARGIN_DB * 2 / 3 for rival in rivals)
     if not (clear and _far_ahead(sample, gains[best] - np.maximum(gains[own], 0) - _MARGIN_DB)):
         return unknown
-    if best:
-        known = {"array": source.array, "ports": source.port_names or ",".join(PANEL)}
-        change = {key: value for key, value in panels[best].items() if value != known[key]}
-        return Advice("the channel is far more concentrated on another array", change)
-    # Ports of unequal gain look peaked too, but alike for every user.
-    profile = np.sqrt(abs2(rows).mean(axis=0)) + np.finfo(float).tiny
-    if sample.H is None or concentration(rows / profile).mean() < gains[()].mean() / 3:
-        return unknown
-    reading = {"domain": ",".join(sorted(source.domains ^ {"angle"}))}
-    return Advice("H is stored over angle", reading if source.sounding else panels[()])
+    known = {"array": source.array, "ports": source.port_names or ",".join(PANEL)}
+    change = {key: value for key, value in panels[best].items() if value != known[key]}
+    return Advice("the channel is far more concentrated on another array", change)
 
 
-def _panels(antennas: int, given: list[int]) -> dict[Sides, Reading]:
+def _panels(antennas: int, given: Group) -> dict[Sides, Reading]:
     """Every panel with so many ports, named by the ``given`` sides if it can be, or as usual."""
     panels: dict[Sides, Reading] = {(antennas,): {"array": "ula"}}
     grids = [(p, antennas // (p * r), r) for p in (2, 1) for r in range(1, antennas // 2 + 1)]
     grids = [grid for grid in grids if prod(grid) == antennas and grid[1] > 1]
-    grids.sort(key=lambda grid: (sorted(grid) != sorted(given), grid[1] < grid[2]))
+    grids.sort(key=lambda grid: (sorted(grid) != sorted(given.values()), grid[1] < grid[2]))
     for (pol, columns, rows), ports in product(grids, permutations(PANEL)):
         lengths = {"pol": pol, "col": columns, "row": rows}
         sides = tuple(lengths[name] for name in ports if lengths[name] > 1)

@@ -42,14 +42,13 @@ class Sample:
         self.H = H if "H" in source.signals else None
 
 
-def check_reading(source: Source) -> list[Advice]:
+def check_reading(source: Source) -> Advice | None:
     """The first misreading that shows, since it would confuse the later checks."""
     if not isinstance(source, FileSource) or source.data is None:
-        return []
+        return None
     sample = Sample(source)
     checks = _twins, _real, _fit, _offset, _subbands, _users
-    verdicts = (check(sample) for check in checks if sample.links)
-    return [advice] if (advice := next(filter(None, verdicts), None)) else []
+    return next(filter(None, (check(sample) for check in checks if sample.links)), None)
 
 
 def _twins(sample: Sample) -> Advice | None:
@@ -125,12 +124,12 @@ def _explained(R: Array, clean: Array) -> tuple[float, float]:
 
 
 def _offset(sample: Sample) -> Advice | None:
-    """Channels have random phases, so a mean that dwarfs their spread was added to them."""
+    """Channels have random phases, so a large mean with equal parts was added to them."""
     if not sample.source.sounding or sample.source.offset or sample.links < 4:
         return None
     stored = sample.data[0]
     mean = complex(stored.mean())
-    if min(mean.real, mean.imag) < 2 * stored.std():
+    if mean.real < 2 * stored.std() or abs(mean.real - mean.imag) > mean.real / 20:
         return None
     reason = "H has a constant offset, which flatters its NMSE"
     return Advice(reason, {"offset": f"{mean.real:.2g}+{mean.imag:.2g}j"})
@@ -138,7 +137,8 @@ def _offset(sample: Sample) -> Advice | None:
 
 def _subbands(sample: Sample) -> Advice | None:
     """Without H, R stands in for it. A gap amid R is only a sample that was not received."""
-    if "delay" in sample.source.domains or (sample.H is None and not sample.Q.any((2, 3)).all()):
+    has_gaps = np.isnan(sample.data[0]).any() or not sample.Q.any(axis=(2, 3)).all()
+    if "delay" in sample.source.domains or (sample.H is None and has_gaps):
         return None
     places, reason = usable_subbands(sample.R if sample.H is None else sample.H)
     if not reason or (sample.H is None and places[-1] - places[0] + 1 == sample.R.shape[1]):

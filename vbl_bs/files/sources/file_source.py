@@ -1,12 +1,11 @@
 """What files of rays, channels and observations share: labels, priors and the array."""
 
-from math import isclose, prod
+from math import isclose
 
 import numpy as np
 
 from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
-from vbl_bs.files.axis_names import PANEL
 from vbl_bs.files.config import Config
 from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
@@ -24,7 +23,6 @@ class FileSource(Source):
     """Frames from a file, which may also say something about its users."""
 
     data: Framed | None = None  # the channels or the observations, which could be misread
-    named_axes = False  # whether their axes were taken on trust
     _H: Framed | None = None
     _stamps: Array | None = None
 
@@ -40,7 +38,7 @@ class FileSource(Source):
             self._use_dictionary(archive.load("dictionary"))
         layout = find_layout(self.files.layout)
         self.port_names = self.files.ports or (layout.ports if layout else archive.text("ports"))
-        if sorted(ax.split_names(self.port_names or PANEL)) != sorted(PANEL):
+        if sorted(ax.split_names(self.port_names or ax.PANEL)) != sorted(ax.PANEL):
             raise InputError(f"bad ports {self.port_names!r}: give pol, col and row, slowest first")
         self.domains = listed("domain", self.files.domain, "angle", "delay")
         self.offset = _complex(self.files.offset or 0)
@@ -84,10 +82,10 @@ class FileSource(Source):
             H = Basis.parse(self.array, H.shape[-1]).synthesise(H)
         return np.fft.fft(H, axis=1, norm="ortho") if "delay" in self.domains else H
 
-    def _read_users(self, data: Framed, ports: str | None = None) -> None:
+    def _read_users(self, data: Framed) -> None:
         """Settle the order of the ports, and what the file says about the users of ``data``."""
         antennas = self.shape[3]
-        self._order_ports(antennas, ports)
+        self._order_ports(antennas)
         self._users, self.drops = data, len(data.kept["frame"])
         self._stamps = read_time_stamps(self.archive, data) if data is self.data else None
         wanted, groups = self.keywords.get("clusters"), self._of_users("groups", self._groups, 0)
@@ -109,21 +107,19 @@ class FileSource(Source):
         if not variable:
             return
         axes = self.files.uplink_axes or self._channel_axes(variable, data)
+        lengths = {"tx": self.shape[3]} | data.lengths
+        fitting = {axis: {lengths[axis], 1} for axis in ("bs", "frame", "time")}
+        fitting |= {axis: {lengths[axis]} for axis in ("user", "tx")}
         with home.explained():
-            lengths = self._lengths(variable, axes, CHANNEL_AXES, "uplink_axes")
-            alike = {axis for axis in lengths if lengths[axis] == data.lengths.get(axis)}
-            select = {axis: part for axis, part in self.files.select.items() if axis in alike}
-            fitting = {axis: {1, data.lengths[axis]} for axis in ("bs", "frame", "time")}
-            fitting["user"] = {data.lengths["user"]}
-            fitting["tx"] = {data.lengths.get("tx", self.shape[3])}
-            lengths.setdefault("tx", prod(lengths.get(axis, 1) for axis in PANEL))
-            for axis, allowed in fitting.items():
-                if (length := lengths.get(axis, 1)) not in allowed:
-                    raise InputError(
-                        f"{variable.name} has {length} along its {axis} axis, and the downlink has "
-                        f"{max(allowed)}: make them agree, or name its axes with --uplink-axes"
-                    )
-            self.uplink = self._read(variable, axes, CHANNEL_AXES, select, "uplink_axes")
+            self.uplink = self._read(
+                variable,
+                axes,
+                CHANNEL_AXES,
+                self.files.select,
+                option="uplink_axes",
+                beside=lengths,
+            )
+            self.uplink.check_lengths("the downlink", "mend that, or see --uplink-axes", **fitting)
 
     def _read_covariances(self, data: Framed, antennas: int) -> Array | None:
         if (C := self.archive.load("covariances")) is None:

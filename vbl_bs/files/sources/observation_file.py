@@ -1,12 +1,9 @@
 """Frames from the user's observations."""
 
-from contextlib import suppress
-
 import numpy as np
 from msgspec import to_builtins
 
 from vbl_bs import limits
-from vbl_bs.errors import InputError
 from vbl_bs.files.archive import Archive
 from vbl_bs.files.config import Config
 from vbl_bs.files.formats.variable import Variable
@@ -14,7 +11,7 @@ from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import CHANNEL_AXES, as_channel, observation_axes
 from vbl_bs.files.reading import AmbiguousError
 from vbl_bs.files.sources.file_source import FileSource
-from vbl_bs.files.sources.source import check_pilots, refuse_idle
+from vbl_bs.files.sources.source import refuse_idle
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
@@ -36,15 +33,15 @@ class ObservationFile(FileSource):
         with archive.explained():
             axes = observation_axes(R, Q, self._named)
             self._R = self.data = self._read(R, axes, ax.OBSERVATION_AXES[1:], self.files.select)
-        whole = tuple(self._R.lengths[axis] for axis in ax.OBSERVATION_AXES)
+        lengths = {axis: self._R.lengths[axis] for axis in ax.OBSERVATION_AXES}
         axes = self.files.pilot_axes or home.text("pilot_axes") or ""
         with home.explained():
-            axes = axes or self._pilot_axes(Q, whole)
-            self.pilots = self._beside_R(Q, axes, ax.PILOT_AXES[1:], "pilot_axes")
-            check_pilots(self.pilots, whole)
-        self.length, self.shape = len(self._R), (*self._R.shape[:3], *self.pilots.shape[2:])
+            axes = axes or self._pilot_axes(Q, tuple(lengths.values()))
+            fitting = {axis: n for axis, n in lengths.items() if axis != "rx"}
+            pilots = self._read_pilots(Q, axes, fitting, select=self.files.select, beside=lengths)
+        self.length, self.shape = len(self._R), (*self._R.shape[:3], *pilots.shape[2:])
         limits.check_frame(*self.shape)
-        self._H = self._read_truth(self.pilots)
+        self._H = self._read_truth(lengths | {"tx": pilots.lengths["tx"]})
         self._read_uplink(self._R)
         self._read_users(self._R)
         noise_var = config.scenario.get("noise_var")
@@ -67,21 +64,13 @@ class ObservationFile(FileSource):
 
     def _pilot_axes(self, Q: Variable, R_shape: tuple[int, ...]) -> str:
         """Beside an R that has its real and imaginary parts along an axis, Q may have them too."""
-        if "part" in self._R.axes and Q.kind == "real" and len(Q.shape) == 3 and 2 in Q.shape:
-            place = Q.shape.index(2)
-            names = list(ax.pilot_axes(Q.shape[:place] + Q.shape[place + 1 :], R_shape, None))
-            axes = ",".join([*names[:place], "part", *names[place:]])
-            raise AmbiguousError(
-                f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best",
-                {"pilot_axes": axes},
-            )
-        return ",".join(ax.pilot_axes(Q.shape, R_shape, None))
-
-    def _beside_R(self, variable: Variable, axes: str, inner: ax.Axes, option: str) -> Framed:
-        """A variable of which the same part is taken as of R."""
-        lengths = self._lengths(variable, axes, inner, option)
-        select = {a: part for a, part in self.files.select.items() if lengths.get(a, 1) > 1}
-        return self._read(variable, axes, inner, select, option)
+        if "part" not in self._R.axes or Q.kind != "real" or len(Q.shape) != 3 or 2 not in Q.shape:
+            return ",".join(ax.pilot_axes(Q.shape, R_shape, None))
+        place = Q.shape.index(2)
+        names = ax.pilot_axes(Q.shape[:place] + Q.shape[place + 1 :], R_shape, None)
+        axes = ",".join([*names[:place], "part", *names[place:]])
+        problem = f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best"
+        raise AmbiguousError(problem, {"pilot_axes": axes})
 
     def _channel_axes(self, variable: Variable, data: Framed) -> str:
         """In place of the pilots it has the ports: as --axes names them, or as Q has them."""
@@ -90,18 +79,13 @@ class ObservationFile(FileSource):
         ports = ",".join(self.pilots.panel) if has_panel else "tx"
         return as_channel(variable, self._named or data.text, ports)
 
-    def _read_truth(self, Q: Framed) -> Framed | None:
+    def _read_truth(self, lengths: dict[str, int]) -> Framed | None:
         if (variable := self.archive.find("H")) is None:
             return None
-        lengths = {axis: self._R.lengths[axis] for axis in ("frame", "user", "subband", "rx")}
-        lengths["tx"] = Q.lengths["tx"]
         axes = self._channel_axes(variable, self._R)
-        with suppress(InputError):
-            H = self._beside_R(variable, axes, CHANNEL_AXES, "axes")
-            if lengths.items() <= H.lengths.items():
-                return H
-        raise self.archive.error(
-            f"{variable.name} does not match R and Q, which have "
-            f"{', '.join(f'{n} along {axis}' for axis, n in lengths.items())}: check --axes, "
-            "or leave it unscored with --var H="
-        )
+        fitting = {axis: {length} for axis, length in lengths.items() if axis != "pilot"}
+        with self.archive.explained():
+            H = self._read(variable, axes, CHANNEL_AXES, self.files.select, beside=lengths)
+            remedy = "it does not match R and Q, so check --axes, or leave it out with --var H="
+            H.check_lengths("the observation", remedy, **fitting)
+        return H

@@ -25,7 +25,7 @@ class Simulation(Source):
         if s.sparsity:
             hints |= {"sparsity": s.sparsity, "common_sparsity": s.common_rows}
         self.keywords |= {"array": s.array, "clusters": s.clusters} | hints | config.estimator
-        self._order_ports(s.antennas, None)
+        self._order_ports(s.antennas)
 
     def frame(self, seed: int, index: int, Q: Array | None = None) -> Frame:
         return self.sounding.frame(seed, index, self._own_pilots(index, Q))

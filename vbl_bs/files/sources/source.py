@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive, whole
-from vbl_bs.files.axis_names import PANEL, panel_sides, parse_groups
 from vbl_bs.files.config import Choice, Config
 from vbl_bs.files.formats.variable import Variable
-from vbl_bs.files.framed import Framed, allowed_axes
+from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import port_order
 from vbl_bs.signal import axes as ax
 from vbl_bs.signal.algebra import Array
@@ -138,29 +137,29 @@ class Source(ABC):
         axes: str,
         inner: ax.Axes,
         select: Mapping[str, Choice] = {},
-        option: str = "axes",
+        **more: Any,
     ) -> Framed:
         """Axes that name a panel also give the array, and the order of its ports."""
-        framed = Framed(variable, axes, inner, select, option, self._named_array, self.port_names)
+        named = self._named_array
+        framed = Framed(variable, axes, inner, select, array=named, ports=self.port_names, **more)
         self._framed.append(framed)
         if framed.panel:
             self.port_names = ",".join(framed.ports)
-            pol, col, row = (len(framed.kept[axis]) for axis in PANEL)
-            array = f"upa:{col}x{row}" + f"x{pol}" * (pol > 1)
-            if not self._named_array:
-                self.keywords["array"] = self._named_array = array
-            elif panel_sides(self._named_array) not in ([], [col, row, pol]):
-                raise InputError(
-                    f"the axes of {variable.name} make the array {array}, and not "
-                    f"{self._named_array}: leave out --array, or name the axes otherwise"
-                )
+            array = "upa:{}x{}x{}".format(*(len(framed.kept[a]) for a in ("col", "row", "pol")))
+            if ax.panel_sides(named) not in ({}, ax.panel_sides(array)):
+                raise InputError(f"the axes make the array {array}, not {named}: leave out --array")
+            self.keywords["array"] = self._named_array = named or array.removesuffix("x1")
         return framed
 
-    def _lengths(
-        self, variable: Variable, axes: str, inner: ax.Axes, option: str
-    ) -> dict[str, int]:
-        groups = parse_groups(variable, axes, allowed_axes(inner), option, self._named_array)
-        return {name: length for group in groups for name, length in group.items()}
+    def _read_pilots(self, Q: Variable, axes: str, data: Mapping[str, int], **more: Any) -> Framed:
+        """Beside ``data`` with these lengths. One Q may serve all frames, users or subbands."""
+        self.pilots = self._read(Q, axes, ax.PILOT_AXES[1:], option="pilot_axes", **more)
+        fitting = {axis: {n, 1 if axis in ax.PILOT_AXES[:3] else n} for axis, n in data.items()}
+        if not {"tx", *ax.PANEL} & set(self.pilots.axes):
+            raise InputError("Q needs an axis of antennas: put tx in pilot_axes (--pilot-axes)")
+        other = f"the channel of {data['tx']} antennas" if "tx" in data else "R"
+        self.pilots.check_lengths(other, "mend that, or see --axes and --pilot-axes", **fitting)
+        return self.pilots
 
     def _as_meant(self, role: str, array: Array) -> Array:
         return array.conj() if role in self.conjugated else array
@@ -170,9 +169,8 @@ class Source(ABC):
             dictionary = ax.numeric("dictionary", dictionary)
             self.keywords["dictionary"] = self._as_meant("dictionary", dictionary)
 
-    def _order_ports(self, antennas: int, ports: str | None) -> None:
+    def _order_ports(self, antennas: int) -> None:
         """A dictionary is in the user's own order, so then nothing moves."""
-        self.port_names = self.port_names or ports
         array = self.array if self.dictionary is None else "ula"
         self.ports = port_order(self.port_names, array, antennas)
         Basis.parse(self.array, antennas, self.dictionary)  # it refuses one that does not fit
@@ -217,22 +215,13 @@ class Source(ABC):
         return sounding
 
     def _read_pilot_file(self, archive: Archive, shape: tuple[int, ...]) -> int:
-        Q, antennas = archive.require("Q", alone=True), shape[-1]
+        Q, (users, subbands, _, antennas) = archive.require("Q", alone=True), shape
         usual = "tx,pilot" if Q.shape[-2:-1] == (antennas,) else "pilot,tx"
         usual = "subband," * (len(Q.shape) == 3) + usual
         axes = self.files.pilot_axes or archive.text("pilot_axes") or usual
         with archive.explained():
-            self.pilots = pilots = self._read(Q, axes, ax.PILOT_AXES[1:], option="pilot_axes")
-            check_pilots(pilots, (len(pilots), *shape[:3], pilots.shape[-1]))
-            if pilots.shape[-2] != antennas:
-                raise InputError(f"the channels have {antennas} antennas: give Q as many rows")
-        return pilots.shape[-1]
-
-
-def check_pilots(Q: Framed, R_shape: tuple[int, ...]) -> None:
-    """Refuse pilots that do not fit an R of shape (F, K, S, M, T)."""
-    names = [axis for axis in ax.PILOT_AXES if axis in Q.axes or (axis == "tx" and Q.panel)]
-    ax.pilot_axes(tuple(Q.lengths[axis] for axis in names), R_shape, names)
+            lengths = {"tx": antennas, "user": users, "subband": subbands}
+            return self._read_pilots(Q, axes, lengths).shape[-1]
 
 
 def listed(key: str, text: str | None, *choices: str) -> set[str]:

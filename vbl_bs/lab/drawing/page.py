@@ -1,17 +1,17 @@
 """The page that shows a set of figures. It is one file, and loads nothing."""
 
 from base64 import b64encode
-from collections.abc import Mapping
 from html import escape
 from pathlib import Path
-from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 from vbl_bs.files.paths import write_whole
+from vbl_bs.lab.folder import PLOT, SUMMARY
 from vbl_bs.lab.intervals import CONFIDENCE
 from vbl_bs.lab.study import Claim
 
+CAPTION = "caption.json"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
        max-width: 66rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
@@ -36,27 +36,21 @@ class Caption(Struct, array_like=True):
     other_releases: list[str] = []  # that ran some of its curves
 
 
-class Exhibit(NamedTuple):
-    caption: Caption
-    png: bytes
-    csv: bytes
-
-
-def write_page(path: Path, heading: str, exhibits: Mapping[str, Exhibit]) -> None:
-    """``exhibits`` are keyed by the names of their files."""
-    links = "".join(
-        f'<li><a href="#{escape(name)}">{escape(exhibit.caption.title or name)}</a></li>\n'
-        for name, exhibit in exhibits.items()
-    )
-    sections = "".join(_section(escape(name), exhibit) for name, exhibit in exhibits.items())
+def write_page(path: Path, sweeps: Path) -> None:
+    """Of every sweep in the folder ``sweeps`` that has a caption."""
+    links = sections = ""
+    for file in sorted(sweeps.glob(f"*/{CAPTION}")):
+        name, caption = escape(file.parent.name), json.decode(file.read_bytes(), type=Caption)
+        links += f'<li><a href="#{name}">{escape(caption.title) or name}</a></li>\n'
+        sections += _section(name, caption, file.parent)
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
-<title>{escape(heading)}</title>
+<title>vbl-bs: figures</title>
 <style>{_STYLE}</style>
-<h1>{escape(heading)}</h1>
+<h1>vbl-bs: figures</h1>
 <p>The curves of a figure share their random draws. Bars are {CONFIDENCE:.0%} confidence
 intervals of the mean. The verdicts on a source's claims are those of the full run with the shipped
 settings, and docs/reproduction.md gives the numbers behind them.</p>
@@ -67,15 +61,15 @@ settings, and docs/reproduction.md gives the numbers behind them.</p>
     write_whole(path, page)
 
 
-def _section(name: str, exhibit: Exhibit) -> str:
-    caption = exhibit.caption
+def _section(name: str, caption: Caption, folder: Path) -> str:
+    png, csv = (b64encode((folder / file).read_bytes()).decode() for file in (PLOT, SUMMARY))
     title = escape(caption.title) or name
     kept = "".join(f" It has curves from vbl-bs {escape(r)}." for r in caption.other_releases)
     return f"""<section id="{name}">
 <h2>{title}</h2>
-<img alt="{title}" src="data:image/png;base64,{b64encode(exhibit.png).decode()}">
+<img alt="{title}" src="data:image/png;base64,{png}">
 <p>{escape(caption.text)} Trials at each point: {caption.trials}.{kept}
-<a download="{name}.csv" href="data:text/csv;base64,{b64encode(exhibit.csv).decode()}">CSV</a></p>
+<a download="{name}.csv" href="data:text/csv;base64,{csv}">CSV</a></p>
 {_verdicts(caption.claims)}</section>
 """
 
