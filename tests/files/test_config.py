@@ -66,9 +66,8 @@ def test_paths_in_a_file_are_relative_to_it_and_overrides_are_not(tmp_path):
 
 
 def test_bare_and_dotted_keys_find_their_tables():
-    config = Config.load("paper").override(
-        {"clusters": 5, "estimator.clusters": 2, "max_rounds": 9, "pus": 1, "variables.H": "G"}
-    )
+    keys = {"clusters": 5, "estimator.clusters": 2, "max_rounds": 9, "pus": 1, "variables.H": "G"}
+    config = Config.load("paper", keys)
     assert (config.scenario["clusters"], config.scenario["users"]) == (5, 20)
     assert config.estimator == {"algorithm": "dvbl", "bits": 7, "clusters": 2, "max_rounds": 9}
     assert (config.station.pus, config.files.variables) == (1, {"H": "G"})
