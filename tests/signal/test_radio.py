@@ -95,6 +95,14 @@ def test_a_garbled_report_is_as_strong_as_a_good_one_and_unlike_it():
     assert abs2(frame.R[errors > 0.1]).mean() == pytest.approx(1, rel=0.1)
 
 
+def test_a_config_gives_each_subband_its_own_pilots_and_a_program_must_ask(channel_file):
+    assert Scenario(**SMALL).frame().Q.shape == (8, 8)
+    for keys in SMALL, channel_file, {"channels": "sample:uma-rays", "subbands": 10}:
+        Q = open_source(Config.parse(keys)).frame(0, 0).Q
+        assert len(Q) == 10
+        assert not np.allclose(Q[0], Q[1])
+
+
 def test_an_ideal_radio_sets_every_impairment_aside():
     ideal = Scenario(**SMALL, **EVERYTHING, ideal_radio=True)
     assert (ideal.frame().R == Scenario(**SMALL).frame().R).all()

@@ -7,6 +7,7 @@ from einops import rearrange
 from vbl_bs import Scenario, nmse_db
 from vbl_bs.cli import main
 from vbl_bs.files.sources.ray_file import read_rays
+from vbl_bs.signal.cell import Cell
 
 
 @pytest.mark.parametrize(
@@ -22,7 +23,7 @@ def test_a_files_channels_are_sionnas_own(tmp_path, model, antennas, suffix):
     sionna = pytest.importorskip("sionna.phy.channel")
     import torch
 
-    from vbl_bs.signal.tr38901 import Cell
+    from vbl_bs.signal.tr38901 import sionna_model
 
     path = tmp_path / f"rays.{suffix}"
     options = f"--drops 2 --users 12 --hotspots 6 --user-antennas {antennas} --carrier-ghz 2"
@@ -36,10 +37,9 @@ def test_a_files_channels_are_sionnas_own(tmp_path, model, antennas, suffix):
     scenario = Scenario.from_rays(rays, speed_kmh=3.6, frame_ms=50, **keys)
     ours = np.stack([scenario.frame(0, index).H for index in (3, 4, 5)])
 
-    cell = Cell(
-        model=model, carrier_hz=2e9, users=12, hotspots=6, user_antennas=antennas, delay_spread=1e-7
-    )
-    _, draw = cell.sionna_model(5, 1, columns=4, rows=2)
+    sizes = {"drops": 2, "users": 12, "hotspots": 6, "user_antennas": antennas}
+    cell = Cell(model=model, carrier_ghz=2, seed=5, **sizes)
+    _, draw = sionna_model(cell, 1, columns=4, rows=2)
     frequencies = 4e6 * torch.arange(5, dtype=torch.float64)
     theirs = sionna.cir_to_ofdm_channel(frequencies, *draw(3, 20.0)).numpy()
     theirs = rearrange(theirs, "batch user rx 1 tx time band -> time (batch user) band rx tx")

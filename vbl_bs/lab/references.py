@@ -81,7 +81,8 @@ def _genie_on_rays(
         genie = genie if tracks else RayGenie()
         genie.hear(frame)
         if index in scored:
-            H_ahead = genie.channel(frame, ahead) if ahead else None
+            later = [genie.channel(frame, horizon) for horizon in np.ravel(ahead or [])]
+            H_ahead = np.array(later) if later else None
             yield Estimate(H_hat=genie.channel(frame), H_ahead=H_ahead, **_fields(frame, GENIE))
 
 

@@ -17,6 +17,7 @@ from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.rays import Rays
 from vbl_bs.signal.sampling import Sampling
+from vbl_bs.signal.sounding import CONFIG_DEFAULTS
 from vbl_bs.validation import validated
 
 SHAPES = (
@@ -84,7 +85,7 @@ class RayScenario:
         """With the defaults that suit rays, for the scenario's ``keys`` that are left out."""
         array = str(keys.get("array", "ula"))
         ports = prod(map(int, re.findall(r"\d+", array))) if ":" in array else 64
-        defaults: dict[str, Any] = {"antennas": ports, "subband_mhz": _BLOCK_MHZ}
+        defaults: dict[str, Any] = CONFIG_DEFAULTS | {"antennas": ports, "subband_mhz": _BLOCK_MHZ}
         sampling = validated(defaults | keys, Sampling, "scenario key")
         defaults["pilots"] = max(1, sampling.antennas // 4)
         if drops.carrier_hz:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from msgspec import Meta, Struct, defstruct
@@ -17,6 +17,9 @@ from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.pilots import PILOT_KINDS, draw_pilots
 from vbl_bs.signal.radio import Radio, radio_gains
 from vbl_bs.validation import validated
+
+# Wherever no program sees Q. The same pilots on every subband cost about 10 dB.
+CONFIG_DEFAULTS: dict[str, Any] = {"subband_pilots": "different"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +46,7 @@ class Sounding(Radio, frozen=True, kw_only=True):
     array: str = "ula"
     pilot_kind: str = "rademacher"
     fresh_pilots: bool = False  # draw new pilots for each frame, not once for all
-    subband_pilots: str = "different"
+    subband_pilots: str = "same"  # so that a program gets Q (N, T); but see CONFIG_DEFAULTS
     comb: Annotated[int, Meta(ge=1)] = 1  # one subband in so many is sounded
     comb_hopping: bool = False  # each frame sounds the subbands after the last one's
 

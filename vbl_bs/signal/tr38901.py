@@ -5,7 +5,6 @@ cross-polarised element, and the rays are taken before that sum.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -16,87 +15,85 @@ from sionna.phy import config
 from sionna.phy.channel import gen_single_sector_topology, tr38901
 
 from vbl_bs.signal.algebra import Array, user_power
+from vbl_bs.signal.cell import Cell
 from vbl_bs.signal.rays import Rays
 
 _HOTSPOT_METRES = 3.0  # radius
+_NOMINAL_SPREAD_NS = 100.0  # table 7.7.3-1
 _SECTOR = np.radians(60)  # to either side of broadside
 _STEP_SECONDS = 1e-3  # at 1 m/s: under half a wavelength, up to 100 GHz
 
 
-@dataclass(frozen=True, kw_only=True)
-class Cell:
-    """One sector, whose users stand in hotspots and move at 1 m/s, each its own way."""
+def draw_drops(cell: Cell, advance: Callable[[], object]) -> dict[str, Array]:
+    """The variables of a ray file, in single precision. It calls ``advance`` after each drop."""
+    parts: dict[str, list[Array]] = {name: [] for name in Rays._fields}
+    for drop in range(cell.drops):
+        for name, part in _draw_drop(cell, drop)._asdict().items():
+            parts[name].append(part.astype(np.complex64 if name == "gain" else np.float32))
+        advance()
+    variables = {name: np.stack(drops) for name, drops in parts.items()}
+    return variables | {"groups": cell.groups, "carrier_hz": np.array(1e9 * cell.carrier_ghz)}
 
-    model: str  # uma, umi, rma, or cdl-a to cdl-e
-    carrier_hz: float
-    users: int
-    hotspots: int
-    user_antennas: int
-    delay_spread: float  # of a CDL, in seconds
 
-    @property
-    def groups(self) -> Array:
-        """(K,) each user's hotspot."""
-        return np.arange(self.users) * self.hotspots // self.users
+def _draw_drop(cell: Cell, drop: int) -> Rays:
+    """With the path loss and the shadowing, where the model has them."""
+    generator, draw = sionna_model(cell, drop)
+    # Step 11 of section 7.5 makes the taps: keep what it is given, and what it returns.
+    step_11, seen = generator._step_11, []
 
-    def rays(self, seed: int, drop: int) -> Rays:
-        """With the path loss and the shadowing, where the model has them."""
-        generator, draw = self.sionna_model(seed, drop)
-        # Step 11 of section 7.5 makes the taps: keep what it is given, and what it returns.
-        step_11, seen = generator._step_11, []
+    def recorded(*arguments: Any) -> Any:
+        seen.append((arguments, step_11(*arguments)))
+        return seen[-1][1]
 
-        def recorded(*arguments: Any) -> Any:
-            seen.append((arguments, step_11(*arguments)))
-            return seen[-1][1]
+    generator._step_11 = recorded
+    taps, _ = draw(1, 1.0)
+    ((arguments, (lossless, _)),) = seen
+    rays = _single_rays(generator, *arguments)
+    taps = rearrange(taps, "batch receiver rx 1 ... -> batch 1 receiver rx ...")
+    loss = user_power(_by_user(taps)) / user_power(_by_user(lossless))
+    return rays._replace(gain=rays.gain * np.sqrt(loss)[:, None, None, None])
 
-        generator._step_11 = recorded
-        taps, _ = draw(1, 1.0)
-        ((arguments, (lossless, _)),) = seen
-        rays = _single_rays(generator, *arguments)
-        taps = rearrange(taps, "batch receiver rx 1 ... -> batch 1 receiver rx ...")
-        loss = user_power(_by_user(taps)) / user_power(_by_user(lossless))
-        return rays._replace(gain=rays.gain * np.sqrt(loss)[:, None, None, None])
 
-    def sionna_model(
-        self, seed: int, drop: int, columns: int = 1, rows: int = 1
-    ) -> tuple[Any, Callable[[int, float], Any]]:
-        """A drop's generator of coefficients, and its taps as a function of (samples, rate)."""
-        rng = np.random.default_rng([seed, drop])
-        config.seed = int(rng.integers(2**31))
-        pairs, odd = divmod(self.user_antennas, 2)
-        line = (self.user_antennas, "single", "V") if odd else (pairs, "dual", "VH")
-        on_cpu = {"precision": "double", "device": "cpu"}
-        link = on_cpu | {
-            "carrier_frequency": self.carrier_hz,
-            "direction": "downlink",
-            "ut_array": tr38901.PanelArray(1, *line, "omni", self.carrier_hz, **on_cpu),
-            "bs_array": tr38901.PanelArray(
-                rows, columns, "dual", "cross", "38.901", self.carrier_hz, **on_cpu
-            ),
-        }
-        heading = rng.uniform(-np.pi, np.pi, self.users)
-        velocities = torch.tensor(_on_the_ground(np.exp(1j * heading)))
-        if self.model.startswith("cdl-"):
-            # A CDL has fixed angles. Each hotspot sees them about a direction of its own.
-            bearings = np.zeros((self.users, 3))
-            bearings[:, 0] = rng.uniform(-_SECTOR, _SECTOR, self.hotspots)[self.groups]
-            letter = self.model[-1].upper()
-            cdl = tr38901.CDL(
-                letter, self.delay_spread, bs_orientation=bearings, ut_velocity=velocities, **link
-            )
-            return cdl._cir_gen, partial(cdl, self.users)
+def sionna_model(
+    cell: Cell, drop: int, columns: int = 1, rows: int = 1
+) -> tuple[Any, Callable[[int, float], Any]]:
+    """A drop's generator of coefficients, and its taps as a function of (samples, rate)."""
+    rng = np.random.default_rng([cell.seed, drop])
+    config.seed = int(rng.integers(2**31))
+    pairs, odd = divmod(cell.user_antennas, 2)
+    line = (cell.user_antennas, "single", "V") if odd else (pairs, "dual", "VH")
+    carrier_hz = 1e9 * cell.carrier_ghz
+    on_cpu = {"precision": "double", "device": "cpu"}
+    link = on_cpu | {
+        "carrier_frequency": carrier_hz,
+        "direction": "downlink",
+        "ut_array": tr38901.PanelArray(1, *line, "omni", carrier_hz, **on_cpu),
+        "bs_array": tr38901.PanelArray(
+            rows, columns, "dual", "cross", "38.901", carrier_hz, **on_cpu
+        ),
+    }
+    heading = rng.uniform(-np.pi, np.pi, cell.users)
+    velocities = torch.tensor(_on_the_ground(np.exp(1j * heading)))
+    if cell.is_cdl:
+        # A CDL has fixed angles. Each hotspot sees them about a direction of its own.
+        bearings = np.zeros((cell.users, 3))
+        bearings[:, 0] = rng.uniform(-_SECTOR, _SECTOR, cell.groups[-1] + 1)[cell.groups]
+        spread = 1e-9 * (cell.delay_spread_ns or _NOMINAL_SPREAD_NS)
+        letter = cell.model[-1].upper()
+        cdl = tr38901.CDL(letter, spread, bs_orientation=bearings, ut_velocity=velocities, **link)
+        return cdl._cir_gen, partial(cdl, cell.users)
 
-        kind = {"uma": tr38901.UMa, "umi": tr38901.UMi, "rma": tr38901.RMa}[self.model]
-        walls = {} if self.model == "rma" else {"o2i_model": "low"}
-        system = kind(enable_spatial_consistency=True, **walls, **link)
-        topology = gen_single_sector_topology(1, self.users, self.model, **on_cpu)
-        places, station, turns, station_turn, _, indoors = topology
-        radii = _HOTSPOT_METRES * np.sqrt(rng.random(self.users))
-        offsets = _on_the_ground(radii * np.exp(2j * np.pi * rng.random(self.users)))
-        places = places[:, self.groups] + torch.tensor(offsets)
-        indoors = indoors[:, self.groups]
-        system.set_topology(places, station, turns, station_turn, velocities[None], indoors)
-        return system._cir_sampler, system
+    kind = {"uma": tr38901.UMa, "umi": tr38901.UMi, "rma": tr38901.RMa}[cell.model]
+    walls = {} if cell.model == "rma" else {"o2i_model": "low"}
+    system = kind(enable_spatial_consistency=True, **walls, **link)
+    topology = gen_single_sector_topology(1, cell.users, cell.model, **on_cpu)
+    places, station, turns, station_turn, _, indoors = topology
+    radii = _HOTSPOT_METRES * np.sqrt(rng.random(cell.users))
+    offsets = _on_the_ground(radii * np.exp(2j * np.pi * rng.random(cell.users)))
+    places = places[:, cell.groups] + torch.tensor(offsets)
+    indoors = indoors[:, cell.groups]
+    system.set_topology(places, station, turns, station_turn, velocities[None], indoors)
+    return system._cir_sampler, system
 
 
 def _single_rays(

@@ -11,7 +11,7 @@ from vbl_bs.files.sources.file_source import FileSource
 from vbl_bs.files.sources.source import refuse_idle
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
-from vbl_bs.signal.sounding import Sounding
+from vbl_bs.signal.sounding import CONFIG_DEFAULTS, Sounding
 
 
 class ChannelFile(FileSource):
@@ -28,7 +28,10 @@ class ChannelFile(FileSource):
             H = self.data = self._H = self._read(variable, axes, CHANNEL_AXES, self.files.select)
         self.length, self.scene_frames = len(H), len(H.kept["time"])
         given = {key: value for key, value in config.scenario.items() if key in keys}
-        defaults: dict[str, Any] = {"pilots": max(1, H.shape[-1] // 4), "array": self.array}
+        defaults: dict[str, Any] = CONFIG_DEFAULTS | {
+            "pilots": max(1, H.shape[-1] // 4),
+            "array": self.array,
+        }
         self.sounding: Sounding = self._sound_with(Sounding(**defaults | given), H.shape)
         self._check_spacing(given)
         self.keywords.setdefault("drifts", self.sounding.drifts)

@@ -7,6 +7,7 @@ from vbl_bs.files.sources.source import ANY_SOURCE, Source, refuse_idle
 from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 from vbl_bs.signal.scenario import Scenario
+from vbl_bs.signal.sounding import CONFIG_DEFAULTS
 
 
 class Simulation(Source):
@@ -15,7 +16,7 @@ class Simulation(Source):
     def __init__(self, config: Config) -> None:
         refuse_idle(to_builtins(config.files), ANY_SOURCE, "no file of channels is given")
         super().__init__(config)
-        s = Scenario(**config.scenario)
+        s = Scenario(**CONFIG_DEFAULTS | config.scenario)
         shape = s.users, s.subbands, s.user_antennas, s.antennas
         self.sounding: Scenario = self._sound_with(s, shape)
         self.label = f"{s.channel} channel"
