@@ -7,9 +7,11 @@ import resource
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.common import VBL_BS, eventually
+from vbl_bs.cli import main
 
 HELD = """
 import time
@@ -75,14 +77,27 @@ def test_a_mount_without_locks_takes_results_and_sweeps(cli, monkeypatch, capsys
     def refuse(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
-    from vbl_bs.cli import main
-
     monkeypatch.setattr("fcntl.flock", refuse)
     (others := Path(".0123456789ab.part.npz")).touch()  # nothing tells that its writer is dead
     cli.text("run small.toml -o out.h5")
     assert {path.name for path in Path().iterdir()} == {others.name, "out.h5", "small.toml"}
     Path("study.toml").write_text(SWEEP + Path("small.toml").read_text(), "utf-8")
     assert main(["sweep", "study.toml", "-o", "out", "-j", "1"]) == 0
+
+
+def test_a_function_gets_the_trained_covariance_and_its_nan_fails_the_run(cli):
+    Path("mine.py").write_text(
+        "import numpy as np, vbl_bs\n"
+        "@vbl_bs.register('mine')\n"
+        "def mine(R, Q, noise_var, covariances):\n"
+        "    np.save('seen.npy', covariances)\n"
+        "    return R @ Q.conj().T * np.nan\n"
+    )
+    np.save("site.npy", np.ones((3, 2, 64), complex))
+    line = "run small.toml --pus 0 --plugin mine.py --algorithm mine --train site.npy"
+    done = subprocess.run([*VBL_BS, *line.split()], capture_output=True, text=True)
+    assert (done.returncode, "mine returned NaN" in done.stdout) == (1, True), done.stderr
+    np.testing.assert_allclose(np.load("seen.npy").reshape(-1, 64, 64)[0], np.ones((64, 64)))
 
 
 def test_a_stream_that_lacks_a_letter_gets_its_code(cli):

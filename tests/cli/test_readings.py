@@ -261,18 +261,33 @@ def test_the_panel_and_its_port_order_are_found(cli, order, given, options):
 
 
 @pytest.mark.parametrize(
-    ("stored", "options"),
+    "stored",
     [
-        (lambda H: np.fft.fft(H, norm="ortho"), ""),
-        (lambda H: np.fft.ifft(H, axis=2, norm="ortho"), ""),
-        (lambda H: H / 16 + 0.5 + 0.5j, "--offset 0.5+0.5j"),
-        (lambda H: noise(*H.shape) * 10 ** (0.3 * noise(32).real), ""),
+        lambda H: np.fft.fft(H, norm="ortho"),
+        lambda H: np.fft.ifft(H, axis=2, norm="ortho"),
+        lambda H: H / 16 + 0.5 + 0.5j,
+        lambda H: noise(*H.shape) * 10 ** (0.3 * noise(32).real),
     ],
 )
-def test_a_channel_that_was_transformed_draws_no_wrong_advice(cli, stored, options):
+def test_a_channel_that_was_transformed_draws_no_wrong_advice(cli, stored):
     np.save("H.npy", stored(uma(antennas=32, subbands=16)))
-    assert inspected(cli, "H.npy") == options
-    assert not [note for note in notes(cli, f"run --channels H.npy {options}") if "--" in note]
+    assert inspected(cli, "H.npy") == ""
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"),
+    [
+        (lambda H: np.fft.ifft(H, norm="ortho"), "--domain angle"),
+        (lambda H: np.fft.ifft(H, axis=2, norm="ortho"), "--domain delay"),
+        (lambda H: H + 0.5 + 0.5j, "--offset 0.5+0.5j"),
+    ],
+)
+def test_an_option_undoes_each_transform(cli, stored, options):
+    H = uma(antennas=32, subbands=16)
+    np.save("H.npy", stored(H))
+    summary, result = cli.result(f"run --channels H.npy {options} {QUICK}")
+    np.testing.assert_allclose(result["H"], H, atol=1e-5)
+    assert not [event for event in summary["events"] if "--" in event["detail"]]
 
 
 def test_a_recording_of_one_user_close_to_an_uneven_line_says_nothing_of_the_array(cli):
@@ -307,15 +322,16 @@ def test_inspect_says_that_a_result_is_one(cli, name):
 
 
 @pytest.mark.parametrize("name", SAVERS)
-def test_inspect_undoes_several_conventions_at_once(cli, name):
+def test_inspect_joins_the_parts_of_a_set_made_for_a_neural_network(cli, name):
     H = uma(antennas=32, subbands=24)[0]
     stored = np.fft.ifft2(H, axes=(1, 3)).transpose(0, 2, 3, 1)[:, 0] + 0.5 + 0.5j
     SAVERS[name](name, x_real=stored.real, x_imag=stored.imag, speed=3.0)
     assert re.search(r"x_imag +\(20, 32, 24\) +real", cli.text(f"inspect {name}"))
     command = cli.json(f"inspect {name} --axes user,tx,subband")["command"]
     assert "H=x_real,x_imag" in command
-    assert "--offset 0.5+0.5j" in command
-    assert not notes(cli, command.removeprefix("vbl-bs") + " --domain angle,delay")
+    assert not notes(
+        cli, command.removeprefix("vbl-bs") + " --domain angle,delay --offset 0.5+0.5j"
+    )
 
 
 def test_inspect_finds_a_matlab_users_observations(cli):

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from contextlib import ExitStack, closing, nullcontext, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,8 +48,7 @@ def execute(
         settings.check_faults(count)
         config_file = [find_config(config_name)] if config_name else []
         _check_outputs(output, plot, timeline, source.inputs + config_file)
-        result = ResultFile(output, source, count, mat73, settings.predict) if output else None
-        stack.enter_context(result or nullcontext())
+        result = stack.enter_context(ResultFile(output, source, count, mat73)) if output else None
         source.scan(count)
         summary, failure = Summary(source, settings), None
         try:
@@ -70,7 +69,7 @@ def execute(
         if plot and summary.example and summary.example[1].estimated.any():
             from vbl_bs.cli.frame_plot import draw
 
-            draw(plot, *summary.example, settings, source, summary.calibration)
+            draw(plot, *summary.example, summary)
     if failure:
         kept = f", and are in {saved}" if saved else ""
         raise StationError(f"{failure} ({summary.frames} of {count} frames finished{kept})")

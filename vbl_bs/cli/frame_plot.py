@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from einops import reduce
 from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure, SubFigure
@@ -12,6 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 from msgspec.structs import replace
 
+from vbl_bs.cli.summary import Summary
 from vbl_bs.files.paths import write_figure
 from vbl_bs.files.sources import Source
 from vbl_bs.signal.algebra import Array, abs2
@@ -30,14 +32,8 @@ _EARLY = 8  # delay is periodic, and this fraction of its period is drawn before
 _LEVELS = {"one user's": "#bbbbbb", "a cluster's": "#e69f00", "common": "#0072b2"}
 
 
-def draw(
-    path: Path,
-    frame: Frame,
-    estimate: Estimate,
-    settings: Settings,
-    source: Source,
-    ports: Calibration | None,
-) -> None:
+def draw(path: Path, frame: Frame, estimate: Estimate, summary: Summary) -> None:
+    settings, source, ports = summary.settings, summary.source, summary.calibration
     H_hat = estimate.H_hat
     basis = Basis.parse(settings.array, H_hat.shape[-1], settings.dictionary)
     figure = Figure(figsize=(12, 9 if ports else 7), layout="constrained")
@@ -115,8 +111,8 @@ def _rows(figure: SubFigure, frame: Frame, estimate: Estimate, basis: Basis) -> 
     """Every user's power in each angular row, and the rows that users share."""
     top: Any = ["estimated"] * 2 if frame.H is None else ["true", "estimated"]
     panels = figure.subplot_mosaic([top, ["supports", "convergence"]])
-    power = _angular_power(estimate.H_hat, basis)
-    truth = power if frame.H is None else _angular_power(frame.H, basis)
+    channels = estimate.H_hat, estimate.H_hat if frame.H is None else frame.H
+    power, truth = (reduce(abs2(basis.analyse(H)), "k ... g -> k g", "mean") for H in channels)
     for name, shown in (("true", truth), ("estimated", power))[frame.H is None :]:
         db = _db(shown, truth.max(axis=1, keepdims=True))
         image = _map(panels[name], db, f"Angular power, {name}", vmin=-_RANGE_DB, vmax=0)
@@ -126,12 +122,6 @@ def _rows(figure: SubFigure, frame: Frame, estimate: Estimate, basis: Basis) -> 
     found = power > power.mean(axis=1, keepdims=True) if support is None else support.astype(bool)
     _supports(panels["supports"], found, estimate.groups)
     return panels["convergence"]
-
-
-def _angular_power(H: Array, basis: Basis) -> Array:
-    """(K, G), over all of a user's subbands and antennas."""
-    power: Array = abs2(basis.analyse(H.reshape(len(H), -1, H.shape[-1]))).mean(axis=1)
-    return power
 
 
 def _map(panel: Axes, values: Array, title: str, **style: Any) -> Any:

@@ -14,15 +14,6 @@ import vbl_bs
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def split_pairs(pairs: Iterable[str]) -> dict[str, str]:
-    """KEY=VALUE texts as a dict."""
-    parts = [pair.partition("=") for pair in pairs]
-    for key, equals, _ in parts:
-        if not equals or not key.strip():
-            raise click.BadParameter(f"write KEY=VALUE, not {key + equals!r}.")
-    return {key.strip(): value.strip() for key, _, value in parts}
-
-
 def _typed(text: str) -> Any:
     """A TOML value. The shell eats quotes, so anything else is text."""
     if text.lower() in ("true", "false"):
@@ -35,10 +26,6 @@ def _typed(text: str) -> Any:
         return float(text) if re.fullmatch(r"[-+]?(\.\d+|\d+\.)", text) else text
 
 
-def _overrides(ctx: click.Context, param: click.Parameter, pairs: Iterable[str]) -> dict[str, Any]:
-    return {key: _typed(text) for key, text in split_pairs(pairs).items()}
-
-
 def _horizons(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     return text and _typed(f"[{text.strip('[]')}]" if "," in text else text)
 
@@ -48,12 +35,24 @@ def _load_plugins(ctx: click.Context, param: click.Parameter, sources: Iterable[
         vbl_bs.load_plugin(source)
 
 
-set_option = click.option(
+def _pairs_option(*names: str, read: Callable[[str], Any] = str, **texts: Any) -> Callable[[F], F]:
+    """A repeatable KEY=VALUE option, whose value is a dict."""
+
+    def as_dict(ctx: click.Context, param: click.Parameter, pairs: Iterable[str]) -> dict[str, Any]:
+        parts = [pair.partition("=") for pair in pairs]
+        for key, equals, _ in parts:
+            if not equals or not key.strip():
+                raise click.BadParameter(f"write KEY=VALUE, not {key + equals!r}.")
+        return {key.strip(): read(value.strip()) for key, _, value in parts}
+
+    return click.option(*names, multiple=True, callback=as_dict, **texts)
+
+
+set_option = _pairs_option(
     "--set",
     "overrides",
-    multiple=True,
+    read=_typed,
     metavar="KEY=VALUE",
-    callback=_overrides,
     help="Change a setting, as in snr_db=10 or estimator.max_rounds=50. Repeatable.",
 )
 plugin_option = click.option(
@@ -66,25 +65,14 @@ plugin_option = click.option(
 )
 
 
-def _names(
-    ctx: click.Context, param: click.Parameter, pairs: Iterable[str]
-) -> dict[str, str] | None:
-    return split_pairs(pairs) or None
-
-
 def given(flags: dict[str, Any]) -> dict[str, Any]:
     """The options that the user gave."""
-    return {key: value for key, value in flags.items() if value not in (None, ())}
+    return {key: value for key, value in flags.items() if value not in (None, (), {})}
 
 
 def options(*decorators: Callable[[F], F]) -> Callable[[F], F]:
     """Several options as one decorator, listed in this order."""
     return lambda command: reduce(lambda f, add: add(f), reversed(decorators), command)
-
-
-def pairs_option(*names: str, metavar: str, help: str) -> Callable[[F], F]:
-    """A repeatable KEY=TEXT option, whose value is a dict."""
-    return click.option(*names, multiple=True, callback=_names, metavar=metavar, help=help)
 
 
 _option, _path = click.option, click.Path(path_type=Path)
@@ -110,7 +98,7 @@ estimator_options = options(
     plugin_option,
 )
 file_options = options(
-    pairs_option("--var", "variables", metavar="H=NAME", help="The file's name for a variable."),
+    _pairs_option("--var", "variables", metavar="H=NAME", help="The file's name for a variable."),
     _option("--axes", metavar="NAMES", help="The axes of the data, as in user,rx,col,row."),
     _option("--uplink", metavar="FILE", help="The users' uplink channels, as a prior."),
     _option("--uplink-axes", metavar="NAMES", help="Their axes, if they are not those of H."),
@@ -118,7 +106,7 @@ file_options = options(
     _option("--pilots", "pilot_file", metavar="FILE", help="A file with your own pilots, Q."),
     _option("--pilot-axes", metavar="NAMES", help="The axes of Q.  [default: tx,pilot]"),
     _option("--ports", metavar="ORDER", help="A panel's numbering.  [default: pol,col,row]"),
-    pairs_option("--select", metavar="AXIS=PART", help="As in bs=0, subband=::12 or user=0,4:8."),
+    _pairs_option("--select", metavar="AXIS=PART", help="As in bs=0, subband=::12 or user=0,4."),
     _option("--conjugate", metavar="NAMES", help="Conjugate R, Q, dictionary or uplink."),
     _option("--domain", metavar="NAMES", help="H is stored over angle, delay or angle,delay."),
     _option("--offset", metavar="VALUE", help="A constant to take off H, as in 0.5+0.5j."),

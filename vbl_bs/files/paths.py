@@ -114,8 +114,8 @@ def locked(path: Path) -> Iterator[bool]:
 
 @contextmanager
 def _claimed(draft: Path) -> Iterator[bool]:
-    lock = draft.with_name(f"{draft.name.partition('.part')[0]}.lock")
-    held = None
+    """Keep other processes from a draft, and leave no lock file behind."""
+    lock, held = draft.with_name(f"{draft.name.partition('.part')[0]}.lock"), None
     try:
         with locked(lock) as held:
             yield held

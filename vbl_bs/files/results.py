@@ -28,22 +28,14 @@ FORMAT_VERSION = 1
 class ResultFile(ExitStack):
     """Collects frames on disk. Nothing appears at ``path`` before ``save``."""
 
-    def __init__(
-        self,
-        path: Path,
-        source: Source,
-        frames: int,
-        mat73: bool = False,
-        horizons: float | list[float] | None = None,
-    ) -> None:
+    def __init__(self, path: Path, source: Source, frames: int, mat73: bool = False) -> None:
         super().__init__()
         self._path, self._source, self._write = path, source, writer_for(path, mat73)
         self._folder = path.resolve().parent
         self._users_order = np.argsort(source.ports)
         self._spools: dict[str, Spool] = {}
         self._fixed: dict[str, Array] = {}
-        self._of_last: dict[str, Array] = {}
-        self._horizons = horizons or []
+        self._horizons = source.keywords.get("predict") or []
         *users, antennas, pilots = source.shape
         numbers = antennas if source.sounding is None else 2 * antennas + pilots  # with H and R
         numbers += antennas * np.size(self._horizons)
@@ -66,12 +58,8 @@ class ResultFile(ExitStack):
             lead = ("horizon",) * len(several)
             self._add_signal(channel, H.astype(dtype).take(self._users_order, axis=-1), lead)
             self._add_values(variance, var.astype(float), lead)
-        if estimate.calibration is not None:
-            self._of_last["calibration"] = estimate.calibration.table[:, self._users_order]
         if frame.time is not None:
             self._add_values("time", np.array(frame.time, float))
-        if estimate.spectrum is not None:
-            self._of_last["spectrum"] = estimate.spectrum
         labels = estimate.groups
         if labels.dtype.kind in "US":
             labels = np.unique(labels, return_inverse=True)[1]
@@ -80,7 +68,14 @@ class ResultFile(ExitStack):
         self._add_values("estimated", estimate.estimated)
         self._add_values("rounds", np.array(estimate.rounds, np.int64))
         self._add_values("converged", np.array(estimate.converged, bool))
-        self._of_last |= {f"trace_{name}": value for name, value in estimate.trace.items()}
+        latest = {f"trace_{name}": value for name, value in estimate.trace.items()}
+        if estimate.spectrum is not None:
+            latest["spectrum"] = estimate.spectrum
+        if estimate.calibration is not None:
+            latest["calibration"] = estimate.calibration.table[:, self._users_order]
+        for name, value in latest.items():  # a plug-in's name must suit MATLAB
+            widened = value if value.dtype == bool else value.astype(np.result_type(value, float))
+            self._fixed[re.sub(r"\W", "_", name, flags=re.ASCII)] = widened
         if self._source.sounding is not None:
             self._add_simulation(frame)
 
@@ -132,8 +127,5 @@ class ResultFile(ExitStack):
         scalars = {name: np.array(note) for name, note in notes.items()}
         if self._source.dictionary is not None:
             self._fixed["dictionary"] = self._source.dictionary
-        for name, value in self._of_last.items():  # a plug-in's name must suit MATLAB
-            widened = value if value.dtype == bool else value.astype(np.result_type(value, float))
-            self._fixed[re.sub(r"\W", "_", name, flags=re.ASCII)] = widened
         with atomic(self._path) as draft:
             self._write(draft, {**self._spools, **self._fixed, **scalars})

@@ -137,11 +137,6 @@ def expand(study: Study) -> list[Case]:
     return cases
 
 
-def is_named(name: str, label: str, algorithm: str) -> bool:
-    """Users name a curve by its label or by its algorithm."""
-    return name == label or registry.canonical(name) == algorithm
-
-
 class _Curve:
     """A curve's own settings outrank the grid's, and the grid's outrank the shared ones."""
 

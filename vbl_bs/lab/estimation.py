@@ -5,7 +5,6 @@ from collections.abc import Generator, Iterable, Iterator
 
 import vbl_bs
 from vbl_bs.files.sources import Source
-from vbl_bs.signal.algebra import Array
 from vbl_bs.signal.frame import Frame
 from vbl_bs.station.driver import Driver, OnRound
 from vbl_bs.station.result import Estimate
@@ -26,17 +25,12 @@ def estimate_frames(
 
     def frames() -> Iterator[Frame]:
         for index in indices:
-            waiting.append(source.frame(seed, index, _next_pilots(source, last)))
+            Q = None  # which leaves the source its own
+            if source.sounding and source.designed and last and last.estimated.any():
+                phase_only = source.sounding.pilot_kind == "designed-phase"
+                Q = vbl_bs.design_pilots(last, source.sounding.pilots, phase_only=phase_only)
+            waiting.append(source.frame(seed, index, Q))
             yield waiting[-1]
 
     for last in driver.run(frames(), settings, progress):
         yield waiting.popleft(), last
-
-
-def _next_pilots(source: Source, last: Estimate | None) -> Array | None:
-    """None leaves the source its own."""
-    if not (source.sounding and source.designed and last and last.estimated.any()):
-        return None
-    phase_only = source.sounding.pilot_kind == "designed-phase"
-    Q: Array = vbl_bs.design_pilots(last, source.sounding.pilots, phase_only=phase_only)
-    return Q

@@ -46,8 +46,7 @@ class Journal:
             file.write("\n")
 
     def has(self, case: Case, trial: int, metrics: Iterable[str]) -> bool:
-        scores = self.scores.get((case.key, trial), ())
-        return all(name in scores for name in metrics)
+        return self.scores.get((case.key, trial), {}).keys() >= set(metrics)
 
     def add(self, records: list[Record]) -> None:
         stored = (record._replace(key=self._stored_keys[record.key]) for record in records)

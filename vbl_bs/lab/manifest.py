@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from vbl_bs.errors import InputError
+from vbl_bs.estimators.registry import canonical
 from vbl_bs.files.paths import write_whole
-from vbl_bs.lab.cases import CONTENTS, Case, is_named, plain
+from vbl_bs.lab.cases import CONTENTS, Case, plain
 
 FORMAT = 1
 
@@ -34,7 +35,8 @@ class Entry(msgspec.Struct):
     release: str = ""  # that ran its trials; by default the manifest's
 
     def is_named(self, names: Collection[str]) -> bool:
-        return any(is_named(name, self.label, self.settings["algorithm"]) for name in names)
+        """Users name a curve by its label or by its algorithm."""
+        return self.label in names or self.settings["algorithm"] in map(canonical, names)
 
     def differences(self, case: Case) -> list[str]:
         """In words. A former default may have been written out since, or not."""
@@ -68,12 +70,11 @@ def read_manifest(path: Path) -> Manifest:
         return Manifest(FORMAT, this_release(), {}, ())
     try:
         fields = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
-        manifest = msgspec.convert(fields, Manifest) if fields.get("format") == FORMAT else None
+        if (found := fields.get("format")) != FORMAT:
+            raise InputError(f"{path} has format {found}, not {FORMAT}: use a new folder")
+        manifest = msgspec.convert(fields, Manifest)
     except msgspec.DecodeError as error:
         raise InputError(f"{path} is damaged ({error}): use a new folder") from None
-    if manifest is None:
-        found = fields.get("format")
-        raise InputError(f"{path} has format {found}, and only {FORMAT} is read: use a new folder")
     for entry in manifest.cases.values():
         entry.release = entry.release or manifest.version
     return manifest

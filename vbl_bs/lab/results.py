@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from vbl_bs.errors import InputError, unknown
+from vbl_bs.estimators.registry import canonical
 from vbl_bs.files.paths import atomic
-from vbl_bs.lab.cases import Case, is_named
+from vbl_bs.lab.cases import Case
 from vbl_bs.lab.folder import Scores
 from vbl_bs.lab.intervals import Interval, compare, shown, summarise
 from vbl_bs.lab.metrics import METRICS
@@ -22,7 +23,7 @@ from vbl_bs.lab.study import Study
 def find_baselines(name: str, cases: list[Case]) -> dict[str, Case]:
     """By each case's key, its match on the curve ``name``: equal in all that this curve varies."""
     curve = [case for case in cases if case.label == name]
-    curve = curve or [case for case in cases if is_named(name, case.label, case.algorithm)]
+    curve = curve or [case for case in cases if case.algorithm == canonical(name)]
     if not curve:
         raise unknown("baseline curve", name, {case.label for case in cases})
     if len(labels := {case.label for case in curve}) > 1:
@@ -50,10 +51,6 @@ class Results:
         """This release may add none to a curve of another's."""
         trials = (self.scores.get((case.key, trial), {}) for trial in range(self.study.trials))
         return not all(scores.keys() >= set(self.study.measured) for scores in trials)
-
-    @property
-    def up_to_drift(self) -> bool:
-        return any(case.scoring.csi_age and case.keywords.get("drifts") for case in self.cases)
 
     def interval(self, case: Case, metric: str) -> Interval:
         found = summarise(self._series(case, metric), METRICS[metric].scale, case.drops)

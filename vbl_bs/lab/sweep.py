@@ -7,10 +7,9 @@ from pathlib import Path
 
 from msgspec.structs import asdict, replace
 
-from vbl_bs.files.config import Station
 from vbl_bs.lab.cases import Case, Ensemble, expand
-from vbl_bs.lab.drawing import check_drawable, write_outputs
-from vbl_bs.lab.folder import MANIFEST, Journal, open_journal, outputs
+from vbl_bs.lab.drawing import plots, tables
+from vbl_bs.lab.folder import MANIFEST, SUMMARY, TRIALS, Journal, open_journal, outputs
 from vbl_bs.lab.manifest import kept_defaults, read_manifest
 from vbl_bs.lab.results import Results, find_baselines
 from vbl_bs.lab.study import Study
@@ -28,7 +27,7 @@ class Sweep:
     def __init__(self, study: Study) -> None:
         self.study = study
         self.cases = expand(study)
-        check_drawable(study, self.cases)
+        plots.check_drawable(study, self.cases)
         self.baselines = find_baselines(study.baseline, self.cases) if study.baseline else {}
 
     def run(
@@ -55,7 +54,10 @@ class Sweep:
                     journal.add(records)
                     advance(len(records))
             results = Results(study, self.cases, self.baselines, journal.scores, journal.closed)
-            write_outputs(results, folder, formats)
+            results.write_summary(folder / SUMMARY)
+            results.write_trials(folder / TRIALS)
+            tables.write_tables(results, folder)
+            plots.write_plot(results, [folder / f"plot.{suffix}" for suffix in {"png", *formats}])
         return results
 
     def _finish(
@@ -63,11 +65,8 @@ class Sweep:
     ) -> Iterator[list[Record]]:
         """Cases on real processes come last and one at a time, so that nothing skews a time."""
         yield from workers(self._trials([case for case in cases if not case.on_station], journal))
-        stations: dict[Station, list[Case]] = {}
-        for case in cases:
-            if case.on_station:
-                stations.setdefault(case.config.station, []).append(case)
-        for place, members in stations.items():
+        for place in dict.fromkeys(case.config.station for case in cases if case.on_station):
+            members = [case for case in cases if case.on_station and case.config.station == place]
             trials = self._trials(members, journal)
             if first := next(trials, None):
                 with BaseStation(**asdict(place)) as station:

@@ -47,7 +47,7 @@ def check_reading(source: Source) -> Advice | None:
     if not isinstance(source, FileSource) or source.data is None:
         return None
     sample = Sample(source)
-    checks = _twins, _real, _fit, _offset, _subbands, _users
+    checks = _twins, _real, _fit, _subbands, _users
     return next(filter(None, (check(sample) for check in checks if sample.links)), None)
 
 
@@ -121,18 +121,6 @@ def _explained(R: Array, clean: Array) -> tuple[float, float]:
     overlap = abs(np.vecdot(clean, R))
     multiple = overlap / np.maximum(abs2(clean).sum(axis=1), np.finfo(float).tiny)
     return float(np.mean(multiple * overlap / abs2(R).sum(axis=1))), float(np.median(multiple))
-
-
-def _offset(sample: Sample) -> Advice | None:
-    """Channels have random phases, so a large mean with equal parts was added to them."""
-    if not sample.source.sounding or sample.source.offset or sample.links < 4:
-        return None
-    stored = sample.data[0]
-    mean = complex(stored.mean())
-    if mean.real < 2 * stored.std() or abs(mean.real - mean.imag) > mean.real / 20:
-        return None
-    reason = "H has a constant offset, which flatters its NMSE"
-    return Advice(reason, {"offset": f"{mean.real:.2g}+{mean.imag:.2g}j"})
 
 
 def _subbands(sample: Sample) -> Advice | None:

@@ -93,10 +93,6 @@ class FileSource(Source):
             self.keywords.setdefault("grouping", "learned")  # the file's labels are set aside
         self._covariances = None if self.files.train else self._read_covariances(data, antennas)
 
-    def _channel_axes(self, variable: Variable, data: Framed) -> str:
-        """The axes of a channel that is stored beside ``data``."""
-        return as_channel(variable, data.text)
-
     def _read_uplink(self, data: Framed) -> None:
         """By default it has the axes of ``data``. What is selected there is selected here."""
         home = self._open(self.files.uplink) if self.files.uplink else self.archive
@@ -106,7 +102,9 @@ class FileSource(Source):
             variable = home.find_apart("uplink", data.variable)
         if not variable:
             return
-        axes = self.files.uplink_axes or self._channel_axes(variable, data)
+        axes = self.files.uplink_axes or as_channel(
+            variable, self._H.text if self._H else data.text
+        )
         lengths = {"tx": self.shape[3]} | data.lengths
         fitting = {axis: {lengths[axis], 1} for axis in ("bs", "frame", "time")}
         fitting |= {axis: {lengths[axis]} for axis in ("user", "tx")}

@@ -29,9 +29,9 @@ class ObservationFile(FileSource):
         R = archive.require("R", alone=bool(self.files.pilot_file))
         home = self._open(self.files.pilot_file) if self.files.pilot_file else archive
         Q = home.require("Q", alone=home is not archive)
-        self._named = self.files.axes or archive.text("axes")
+        named = self.files.axes or archive.text("axes")
         with archive.explained():
-            axes = observation_axes(R, Q, self._named)
+            axes = observation_axes(R, Q, named)
             self._R = self.data = self._read(R, axes, ax.OBSERVATION_AXES[1:], self.files.select)
         lengths = {axis: self._R.lengths[axis] for axis in ax.OBSERVATION_AXES}
         axes = self.files.pilot_axes or home.text("pilot_axes") or ""
@@ -41,7 +41,7 @@ class ObservationFile(FileSource):
             pilots = self._read_pilots(Q, axes, fitting, select=self.files.select, beside=lengths)
         self.length, self.shape = len(self._R), (*self._R.shape[:3], *pilots.shape[2:])
         limits.check_frame(*self.shape)
-        self._H = self._read_truth(lengths | {"tx": pilots.lengths["tx"]})
+        self._H = self._read_truth(named or self._R.text, pilots, lengths)
         self._read_uplink(self._R)
         self._read_users(self._R)
         noise_var = config.scenario.get("noise_var")
@@ -72,17 +72,13 @@ class ObservationFile(FileSource):
         problem = f"the axes of {Q.name} {Q.shape} are ambiguous: --pilot-axes {axes} fits best"
         raise AmbiguousError(problem, {"pilot_axes": axes})
 
-    def _channel_axes(self, variable: Variable, data: Framed) -> str:
-        """In place of the pilots it has the ports: as --axes names them, or as Q has them."""
-        assert self.pilots is not None
-        has_panel = self.pilots.panel and len(variable.shape) > len(data.variable.shape)
-        ports = ",".join(self.pilots.panel) if has_panel else "tx"
-        return as_channel(variable, self._named or data.text, ports)
-
-    def _read_truth(self, lengths: dict[str, int]) -> Framed | None:
+    def _read_truth(self, axes: str, Q: Framed, lengths: dict[str, int]) -> Framed | None:
+        """In place of the pilots it has the ports: as ``axes`` name them, or as Q has them."""
         if (variable := self.archive.find("H")) is None:
             return None
-        axes = self._channel_axes(variable, self._R)
+        has_panel = Q.panel and len(variable.shape) > len(self._R.variable.shape)
+        axes = as_channel(variable, axes, ",".join(Q.panel) if has_panel else "tx")
+        lengths = lengths | {"tx": Q.lengths["tx"]}
         fitting = {axis: {length} for axis, length in lengths.items() if axis != "pilot"}
         with self.archive.explained():
             H = self._read(variable, axes, CHANNEL_AXES, self.files.select, beside=lengths)

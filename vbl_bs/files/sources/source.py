@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from vbl_bs import limits
 from vbl_bs.errors import InputError, unknown
 from vbl_bs.files.archive import Archive, whole
-from vbl_bs.files.config import Choice, Config
+from vbl_bs.files.config import Config
 from vbl_bs.files.formats.variable import Variable
 from vbl_bs.files.framed import Framed
 from vbl_bs.files.layouts import port_order
@@ -131,17 +131,11 @@ class Source(ABC):
         self.inputs += archive.paths
         return archive
 
-    def _read(
-        self,
-        variable: Variable,
-        axes: str,
-        inner: ax.Axes,
-        select: Mapping[str, Choice] = {},
-        **more: Any,
-    ) -> Framed:
-        """Axes that name a panel also give the array, and the order of its ports."""
+    def _read(self, variable: Variable, axes: str, *how: Any, **more: Any) -> Framed:
+        """Takes ``Framed``'s arguments. A panel's axes also give the array and its port order."""
         named = self._named_array
-        framed = Framed(variable, axes, inner, select, array=named, ports=self.port_names, **more)
+        more |= {"array": named, "ports": self.port_names}
+        framed = Framed(variable, axes, *how, **more)
         self._framed.append(framed)
         if framed.panel:
             self.port_names = ",".join(framed.ports)

@@ -44,7 +44,9 @@ def write_plot(results: Results, paths: Iterable[Path]) -> None:
             write_figure(path, figure, 300 if plot.width else 130)
 
 
-def check_looks(study: Study, cases: list[Case]) -> None:
+def check_drawable(study: Study, cases: list[Case]) -> None:
+    """Refuse now what would be refused after the last trial."""
+    PlotLayout.of(study.plot, cases)
     for label, look in {case.label: case.look for case in cases}.items():
         try:
             to_rgba(Line2D([], [], **look).get_color())
@@ -92,7 +94,7 @@ def draw(results: Results) -> Figure:
         for axes in first.values():
             _cut_off(axes, plot.floor)
     if plot.title:
-        figure.suptitle(_text(results.study.title, plot), wrap=bool(plot.width))
+        figure.suptitle(_text(results.study.title, plot.math), wrap=bool(plot.width))
     if entries := {label: look for label, look in looks.items() if label in shown}:
         _add_legend(figure, entries, plot, rows)
     return figure
@@ -103,7 +105,7 @@ def _add_legend(figure: Figure, looks: dict[str, dict[str, Any]], plot: Plot, ro
     add = partial(
         figure.legend,
         [Line2D([], [], **look) for look in looks.values()],
-        [_text(label, plot) for label in looks],
+        [_text(label, plot.math) for label in looks],
         fontsize=0.9 * rcParams["font.size"],
         handlelength=3.6,
         frameon=False,
@@ -154,9 +156,9 @@ def _draw_panel(
     drawn = {
         line.label for line in panel.lines if _draw_line(axes, line, numeric, looks[line.label])
     }
-    axes.set_title(_literal(panel.title), fontsize="medium")
-    axes.set_xlabel(_text(plot.x_label or axis_label(layout.x), plot))
-    axes.set_ylabel(_text(plot.y_label or axis_label(layout.least or panel.metric), plot))
+    axes.set_title(_text(panel.title), fontsize="medium")
+    axes.set_xlabel(_text(plot.x_label or axis_label(layout.x), plot.math))
+    axes.set_ylabel(_text(plot.y_label or axis_label(layout.least or panel.metric), plot.math))
     axes.grid(alpha=0.3)
     if not numeric:
         axes.tick_params(axis="x", labelrotation=30)
@@ -166,7 +168,7 @@ def _draw_panel(
 
 
 def _draw_line(axes: Axes, line: Line, numeric: bool, look: dict[str, Any]) -> bool:
-    x = [point.x if numeric else _literal(str(point.x)) for point in line.points]
+    x = [point.x if numeric else _text(str(point.x)) for point in line.points]
     y, low, high = np.array([point[1:4] for point in line.points]).T
     visible = np.isfinite(y) & ((y > 0) | (axes.get_yscale() == "linear"))
     on_log = axes.get_xscale() == "log"
@@ -204,10 +206,6 @@ def _cut_off(axes: Axes, floor: float) -> None:
     axes.set_ylim(bottom=floor)
 
 
-def _text(text: str, plot: Plot) -> str:
-    return text if plot.math else _literal(text)
-
-
-def _literal(text: str) -> str:
+def _text(text: str, math: bool = False) -> str:
     """Matplotlib reads text between dollar signs as mathematics."""
-    return text.replace("$", r"\$")
+    return text if math else text.replace("$", r"\$")

@@ -5,9 +5,12 @@ import unicodedata
 from collections.abc import Callable
 from functools import partial
 from math import isfinite, isnan, nan
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from vbl_bs.files.paths import write_whole
 from vbl_bs.lab.drawing.lines import Line, Panel, PlotLayout, Point, is_number
+from vbl_bs.lab.folder import LATEX, MARKDOWN
 from vbl_bs.lab.intervals import CONFIDENCE
 from vbl_bs.lab.labels import axis_label
 from vbl_bs.lab.metrics import METRICS
@@ -39,16 +42,23 @@ class WideTable(NamedTuple):
     rows: list[list[str]]
 
 
+def write_tables(results: Results, folder: Path) -> None:
+    math = results.study.plot.math
+    write_whole(folder / MARKDOWN, markdown(wide_tables(results), math))
+    write_whole(folder / LATEX, latex(wide_tables(results, True), math, folder.resolve().name))
+
+
 def wide_tables(results: Results, intervals: bool = False) -> list[WideTable]:
     """A row for each line and a column for each x. Where x is a metric, a row for each point."""
     plot = results.study.plot
     layout = PlotLayout.of(plot, results.cases)
     across = plot.x_label or axis_label(layout.x)
+    drifts = any(case.scoring.csi_age and case.keywords.get("drifts") for case in results.cases)
     tables = []
     for panel in layout.panels(results):
         quantity = plot.y_label or axis_label(layout.least or panel.metric)
         heading = ", ".join(filter(None, (quantity, panel.title)))
-        if results.up_to_drift and panel.metric == "aged_nmse_db":
+        if drifts and panel.metric == "aged_nmse_db":
             heading += ", up to a phase, a timing and a gain for each user"
         if intervals and not layout.least:
             heading += f". Means of {results.study.trials} trials ± {CONFIDENCE:.0%} intervals"
