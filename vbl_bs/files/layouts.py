@@ -74,7 +74,7 @@ def _layout_axes(H: Variable, layout: Layout) -> str:
 def _default_axes(H: Variable, labelled: int | None) -> str:
     """This package's own order, unless the lengths leave it in doubt."""
     if (axes := _DEFAULT_AXES.get(len(H.shape))) is None:
-        raise _ambiguous(H, f"user,rx,tx,subband, or give --layout {'|'.join(LAYOUTS)}")
+        raise _ambiguous(H, "tx")
     length = dict(zip(split_names(axes), H.shape, strict=True))
     users, rx, tx = length["user"], length["rx"], length["tx"]
     if users == labelled and rx <= tx:
@@ -92,7 +92,7 @@ def _default_axes(H: Variable, labelled: int | None) -> str:
     fitting_rx = rx <= 4 or (rx <= 16 and users > 4 and _is_array_size(tx) and not antennas_first)
     if rx <= tx and fitting_tx and fitting_rx and not swappable:
         return axes
-    raise _ambiguous(H, f"{axes} or {','.join(reversed(split_names(axes)))}")
+    raise _ambiguous(H, "tx")
 
 
 def _is_array_size(antennas: int) -> bool:
@@ -140,7 +140,7 @@ def observation_axes(R: Variable, Q: Variable, named: str | None) -> str:
     sizes = shape[:-1] if in_parts else shape
     names = ["pilot" if n in Q.shape[:2] else "rx" if n <= 4 else "user" for n in sizes]
     if sorted(names) != ["pilot", "rx", "user"]:
-        raise _ambiguous(R, "frame,user,rx,pilot")
+        raise _ambiguous(R, "pilot")
     axes = ",".join(names + ["part"] * in_parts)
     problem = f"the axes of {R.name} {R.shape} are ambiguous: their lengths suit --axes {axes}"
     raise AmbiguousError(problem, {"axes": axes})
@@ -152,10 +152,12 @@ def as_channel(variable: Variable, axes: str, ports: str = "tx") -> str:
     return axes if variable.kind == "real" else re.sub(r"\bpart\b", "", axes)
 
 
-def _ambiguous(variable: Variable, usual: str) -> InputError:
+def _ambiguous(variable: Variable, last: str) -> InputError:
+    tool = f", or give --layout {'|'.join(LAYOUTS)}" * (last == "tx" and len(variable.shape) > 3)
     return InputError(
         f"the axes of {variable.name} {variable.shape} are ambiguous, and their lengths cannot "
-        f"tell which is which: name them in their order, as in --axes {usual}"
+        f"tell which is which: list them after --axes, with names such as frame, user, subband, rx "
+        f"and {last}{tool}"
     )
 
 

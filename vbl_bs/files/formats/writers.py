@@ -80,7 +80,8 @@ def write_hdf5(path: Path, variables: Variables) -> None:
             if value.dtype.kind == "U":
                 file[name] = str(value)
                 continue
-            dataset = file.create_dataset(name, value.shape, value.dtype)
+            chunks = _frame_chunks(value) or None
+            dataset = file.create_dataset(name, value.shape, value.dtype, chunks=chunks)
             for index, block in _blocks(value):
                 dataset[index] = block
 

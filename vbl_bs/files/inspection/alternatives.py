@@ -84,7 +84,7 @@ def _array(sample: Sample) -> Advice | None:
     *rivals, best = sorted(gains, key=lambda sides: gains[sides].mean())
     if best == own and _far_ahead(sample, gains[own]):
         return None
-    clear = all((gains[best] - gains[rival]).mean() > _MARGIN_DB * 2 / 3 for rival in rivals)
+    clear = all((gains[best] - gains[rival]).mean() > _MARGIN_DB for rival in rivals)
     if not (clear and _far_ahead(sample, gains[best] - np.maximum(gains[own], 0) - _MARGIN_DB)):
         return unknown
     known = {"array": source.array, "ports": source.port_names or ",".join(PANEL)}

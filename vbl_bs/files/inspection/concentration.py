@@ -9,7 +9,7 @@ import numpy as np
 from vbl_bs.signal.algebra import Array, abs2, complex_normal
 
 _FLOOR = 0.001  # of the mean power: deeper nulls are below most data's noise
-_TAPER = 4.0  # Kaiser's beta, as the leakage of a ray would fill the empty directions
+_TAPER = 2.5  # Kaiser's beta, as the leakage of a ray would fill the empty directions
 
 
 def concentration(vectors: Array, *sides: int, noise: Array | None = None) -> Array:
@@ -33,7 +33,7 @@ def some(vectors: Array) -> Array:
 def _coding_gain(vectors: Array, sides: tuple[int, ...]) -> Array:
     panel = vectors.reshape(len(vectors), *(sides or [-1]))
     for axis, side in enumerate(sides, 1):  # a short side has no samples to spare for a taper
-        taper = np.kaiser(side, _TAPER * min(1, (side - 2) / 4))
+        taper = np.kaiser(side, _TAPER * min(1, (side - 2) / 3))
         panel = np.fft.fft(panel.swapaxes(axis, -1) * taper, 2 * side).swapaxes(axis, -1)
     power = abs2(panel).reshape(len(vectors), -1)
     return np.asarray(-10 * np.log10(power / power.mean(axis=1, keepdims=True) + _FLOOR).mean(1))
