@@ -33,7 +33,10 @@ def meaning(config):
 def test_a_config_as_people_save_it_means_the_same(tmp_path, text):
     path = tmp_path / "my étude 1.toml"
     path.write_bytes(text.encode())
-    assert meaning(Config.load(path)) == (Scenario(snr_db=10, pilots=40), "dvbl")
+    assert meaning(Config.load(path)) == (
+        Scenario(subband_pilots="different", snr_db=10, pilots=40),
+        "dvbl",
+    )
 
 
 @pytest.mark.parametrize(
@@ -84,6 +87,6 @@ def test_the_papers_config_is_the_default_scenario_and_a_local_file_comes_first(
 ):
     monkeypatch.chdir(tmp_path)
     for name in ("paper", "paper.toml", "configs/paper.toml"):
-        assert meaning(Config.load(name)) == (Scenario(), "dvbl")
+        assert meaning(Config.load(name)) == (Scenario(subband_pilots="different"), "dvbl")
     (tmp_path / "paper.toml").write_text("users = 8")
     assert Config.load("paper.toml").scenario == {"users": 8}

@@ -81,6 +81,8 @@ def _array(sample: Sample) -> Advice | None:
         return unknown
     panels = _panels(source.shape[3], panel_sides(source.array))
     gains = {sides: _gains(sample, sides) for sides in {*panels, own}}
+    for sides in gains if len(own) > 1 else ():  # users seldom name the wrong panel
+        gains[sides] -= 2 * _MARGIN_DB * (sorted(sides) != sorted(own))
     *rivals, best = sorted(gains, key=lambda sides: gains[sides].mean())
     if best == own and _far_ahead(sample, gains[own]):
         return None
