@@ -7,9 +7,9 @@ if TYPE_CHECKING:
 
     from vbl_bs.errors import InputError as InputError
     from vbl_bs.errors import StationError as StationError
+    from vbl_bs.estimators.dvbl_plus.tracking.design import design_pilots as design_pilots
     from vbl_bs.estimators.registry import load_plugin as load_plugin
     from vbl_bs.estimators.registry import register as register
-    from vbl_bs.estimators.tracking.design import design_pilots as design_pilots
     from vbl_bs.files.sources.ray_file import read_rays as read_rays
     from vbl_bs.signal.calibration import Calibration as Calibration
     from vbl_bs.signal.frame import Frame as Frame
@@ -29,7 +29,7 @@ _HOMES = {
     "InputError": "errors",
     "Scenario": "signal.scenario",
     "StationError": "errors",
-    "design_pilots": "estimators.tracking.design",
+    "design_pilots": "estimators.dvbl_plus.tracking.design",
     "estimate": "station.in_process",
     "load_plugin": "estimators.registry",
     "nmse_db": "signal.metrics",

@@ -1,4 +1,4 @@
-"""Each part of dvbl-plus against a slow, direct computation."""
+"""The tree and the shared parts of dvbl-plus against a slow, direct computation."""
 
 from itertools import product
 
@@ -7,20 +7,19 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import truncnorm
 
-from vbl_bs.estimators.dvbl_plus.cavity import Cavity
-from vbl_bs.estimators.dvbl_plus.flat import flat_lmmse
-from vbl_bs.estimators.dvbl_plus.likelihood import Likelihood
-from vbl_bs.estimators.dvbl_plus.linear import Linear
+from vbl_bs.estimators import lapack
+from vbl_bs.estimators.dvbl_plus.common.candidate import Candidate, average
+from vbl_bs.estimators.dvbl_plus.common.flat import flat
+from vbl_bs.estimators.dvbl_plus.common.likelihood import Likelihood
 from vbl_bs.estimators.dvbl_plus.messages import Listener, censor
-from vbl_bs.estimators.dvbl_plus.progress import Progress
-from vbl_bs.estimators.dvbl_plus.tree import Tree
+from vbl_bs.estimators.dvbl_plus.tree.cavity import Cavity
+from vbl_bs.estimators.dvbl_plus.tree.tree import Tree
 from vbl_bs.estimators.job import Job
 from vbl_bs.estimators.node import Inbox
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.rounds import observations
 from vbl_bs.signal.algebra import complex_normal
-from vbl_bs.signal.arrays import Basis
 from vbl_bs.signal.quantizer import truncated_moments
 
 
@@ -80,18 +79,18 @@ def test_for_a_flat_prior_every_route_gives_the_same_cavity_and_evidence(rng, pi
     C = problem.noise[0] * np.eye(pilots) + power * Phi @ Phi.conj().T
     total = exact.tau + power
     rows = -2 * np.sum(exact.energy / total + np.log(total))
-    flat = flat_lmmse(samples)
+    plain = flat(problem, samples)
     assert cheap.log_evidence == pytest.approx(exact.log_evidence, rel=1e-3)
     assert exact.log_evidence[0] + rows == pytest.approx(log_density(Y, C), rel=1e-4)
-    assert flat.log_evidence[0] == pytest.approx(log_density(Y, C), rel=1e-4)
+    assert plain.log_evidence[0] == pytest.approx(log_density(Y, C), rel=1e-4)
     np.testing.assert_allclose(
-        flat.X[0, 0].T, power * Phi.conj().T @ np.linalg.solve(C, Y.T), atol=1e-4
+        plain.X[0, 0, 0].T, power * Phi.conj().T @ np.linalg.solve(C, Y.T), atol=1e-4
     )
 
 
 def test_belief_propagation_is_the_sum_over_all_states(rng):
     problem = make_problem(rng, [[0, 1, 2]])
-    tree = Tree(problem, Likelihood(problem), Progress(np.ones(1), 0))
+    tree = Tree(problem, Likelihood(problem), 0)
     cavity = tree.cavity
     cavity.tau[:] = rng.uniform(0.2, 1, cavity.tau.shape)
     cavity.energy[:] = rng.exponential(2, cavity.tau.shape)
@@ -115,79 +114,31 @@ def test_belief_propagation_is_the_sum_over_all_states(rng):
 
 def test_a_message_keeps_the_supported_rows_and_the_mean_of_the_rest():
     log_odds = np.array([[2.5, -1, -3, 40], [-2, 0.5, -2, -2]], np.float32)
-    messages = censor(log_odds, np.array([[1.5, -9], [0, 2]]))
-    assert [len(message) for message in messages] == [6, 5]
+    messages = censor(log_odds, np.array([1.5, -9]), [b"", b"ports"])
+    assert [len(message) for message in messages] == [6, 5 + len(b"ports")]
     listener, own = Listener(2, 4), np.eye(2, dtype=bool)
     expected = [[-2, 0.5, -2, -2], [2.5, -2, -2, 255 / 16]]
     for hears in (~own, np.zeros_like(own)):  # what is not heard again is remembered
         listener.absorb(Inbox(messages, np.arange(2), hears, own))
         np.testing.assert_allclose(listener.heard, expected)
-    listener.absorb(Inbox(messages, np.arange(2), ~own, own))
-    np.testing.assert_allclose(listener.votes, [[-4, 1.5], [2, 0]])
+    assert listener.absorb(Inbox(messages, np.arange(2), ~own, own)) == [b"", b"ports"]
+    np.testing.assert_allclose(listener.votes, [-4, 1.5])
 
 
-@pytest.mark.parametrize(
-    ("array", "subbands", "sets", "pilots", "times"),
-    [
-        ("upa:3x2x2", 5, 5, 3, [0]),
-        ("upa:12x1", 4, 1, 18, [0]),
-        ("upa:12x1", 1, 1, 5, [0]),
-        ("upa:130x1", 1, 1, 20, [0]),
-        ("upa:130x1", 3, 3, 2, [0]),
-        ("upa:3x2x2", 3, 3, 2, [-2.7, -1, 0]),
-        ("upa:6x1", 2, 1, 17, [-1, 0]),
-    ],
-    ids=str,
-)
-def test_the_linear_core_is_the_dense_solve(rng, array, subbands, sets, pilots, times):
-    N = np.prod([int(side) for side in array[4:].split("x")])
-    basis, times, owners = Basis.parse(array, N), np.array(times, float), 6
-    ports = complex_normal(rng, (len(times), sets, pilots, N)) / np.sqrt(N)
-    frames = [Sensing(basis.analyse(own)[None], basis.grid) for own in ports]
-    linear = Linear(frames, times, subbands, np.complex128)
-    g = rng.exponential(size=(owners, *linear.lattice.shape)) ** 3
-    lattice, g = linear.lattice.focus(g, g)
-    g /= g[0].sum()
-    noise, y = (
-        np.full(owners, 0.1),
-        complex_normal(rng, (owners, 2, 1, ports[:, 0, :, 0].size * subbands)),
-    )
-    wanted = np.array([0.0, 1.5][: len(times)])
-    solved = linear.solve([lattice], g, noise, y, seed=0, times=wanted)
+def test_an_average_has_the_mean_and_the_variance_of_the_mixture():
+    ones = np.ones(2)
+    first = Candidate(np.zeros((2, 1, 1, 1, 3)), ones[:, None], ones, 0 * ones)
+    second = Candidate(np.full((2, 1, 1, 1, 3), 4.0), 5 * ones[:, None], 3 * ones, -4 * ones)
+    mixed = average([first, second], [np.log([3, 1]), np.zeros(2)])
+    np.testing.assert_allclose(mixed.X[:, 0, 0, 0, 0], [1, 2])
+    np.testing.assert_allclose(mixed.error[:, 0], [2 + 3, 3 + 4])
+    np.testing.assert_allclose(mixed.noise, [1.5, 2])
+    assert not first.X.any()
 
-    def waves(at):
-        """(subbands, times, N, polarisations x points): each wave at the ports."""
-        places = at, np.arange(subbands), *(-np.arange(n) for n in basis.grid[1:])
-        sides = [
-            np.exp(2j * np.pi * np.outer(*side))
-            for side in zip(places, lattice.points, strict=True)
-        ]
-        whole = np.einsum(
-            "wv,sg,pq,ca,rb->swpcrqvgab", *sides[:2], np.eye(basis.grid[0]), *sides[2:]
-        )
-        return whole.reshape(subbands, len(at), N, -1)
 
-    A = (ports.swapaxes(0, 1) @ waves(times)).reshape(y.shape[3], -1)
-    variances = np.tile(g[0].ravel(), basis.grid[0])
-    C = (A * variances) @ A.conj().T + 0.1 * np.eye(len(A))
-    z = np.linalg.solve(C, y[0, :, 0].T)
-    np.testing.assert_allclose(solved.z[0, :, 0], z.T, atol=1e-8)
-    assert solved.misfit[0] == pytest.approx(-log_density(y[0, :, 0], C))
-
-    q, by_point = A.conj().T @ z, (basis.grid[0], *lattice.shape)
-    energy = np.sum(abs(q) ** 2, axis=1).reshape(by_point).sum(axis=0)
-    np.testing.assert_allclose(linear.energy([lattice], solved.z)[0], energy, rtol=1e-4, atol=1e-4)
-    sensitivity = np.vecdot(A, np.linalg.solve(C, A), axis=0).real.reshape(by_point).sum(axis=0)
-    probed = linear.energy([lattice], solved.drawn)[0]
-    exact = solved.drawn.shape[1] == len(A)
-    assert np.median(abs(probed / sensitivity - 1)) < (1e-5 if exact else 0.3)
-
-    X = linear.channel([lattice], g, solved.z, wanted)[:, 0, :, 0]
-    mean = np.einsum("swnp,pm->wmsn", waves(wanted), variances[:, None] * q)
-    np.testing.assert_allclose(basis.synthesise(X), mean, atol=1e-8)
-    shared = (waves(wanted) * variances) @ A.conj().T
-    left = 1 - np.vecdot(shared, shared @ np.linalg.inv(C)).real.mean(axis=(0, 2))
-    np.testing.assert_allclose(solved.error[:, 0], left, rtol=0.4)
+def test_a_failed_factorisation_is_an_error():
+    with pytest.raises(np.linalg.LinAlgError, match="potrf"):
+        lapack.routine("potrf", float)(-np.eye(2))
 
 
 def test_truncated_moments_hold_far_into_the_tails():

@@ -1,6 +1,5 @@
 """dvbl-plus on 5G-sized channels: a panel, many subbands, and a few pilots on each."""
 
-from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 
@@ -90,12 +89,9 @@ def test_a_comb_bears_an_early_or_late_timing(turns):
     )
 
 
-def test_clusters_that_are_on_time_settle_the_aliases_of_one_with_late_paths():
-    H = uma()[[1, 4, 1, 4, 4]]
-    H[4] = (H[4] + H[0] * np.exp(-2j * np.pi * 0.2 * np.arange(26))[:, None, None]) / 2**0.5
-    f = replace(sounded(H, pattern="comb", pilots=12), groups=np.arange(5))
-    heard, deaf = (vbl_bs.nmse_db(dvbl_plus(f, exchange=x)[4], H[4]) for x in (True, False))
-    assert heard < min(deaf - 3, -8)
+def test_a_lone_user_with_late_paths_gets_their_aliases_right():
+    late = uma()[1:2] * np.exp(-2j * np.pi * 0.2 * np.arange(26))[:, None, None]
+    assert error_db(sounded((uma()[4:] + late) / 2**0.5, pattern="comb", pilots=12)) < -8
 
 
 def test_a_comb_takes_the_alias_nearest_to_zero_delay():

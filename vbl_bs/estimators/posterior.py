@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import get_blas_funcs
 
+from vbl_bs.estimators import lapack
 from vbl_bs.estimators.sensing import FEW_PILOTS, Sensing
 from vbl_bs.signal.algebra import Array, abs2, as_real, hermitian
 
@@ -168,13 +169,13 @@ def _inverse_factors(
     Phi_T = sensing.derived(_transposed, _matrix_type(sensing, g))
     names = ("herk" if Phi_T.dtype.kind == "c" else "syrk", "trmm")
     rank_update, multiply = get_blas_funcs(names, [Phi_T])
-    factor, invert = get_lapack_funcs(("potrf", "trtri"), [Phi_T])
+    factor, invert = (lapack.routine(name, Phi_T.dtype) for name in ("potrf", "trtri"))
     deviation = np.sqrt(g)[..., None]
     for b, p in np.ndindex(s.shape[:2]):
         columns = Phi_T[b % len(Phi_T), p]
         C = rank_update(1, (as_real(columns) * deviation[b]).view(Phi_T.dtype).T, lower=1)
         C.T.reshape(-1)[:: sensing.pilots + 1] += noise[b]
-        W, _ = invert(factor(C, lower=1, clean=0, overwrite_a=1)[0], lower=1, overwrite_c=1)
+        W = invert(factor(C, lower=1, clean=0, overwrite_a=1), lower=1, overwrite_c=1)
         whitened = as_real(multiply(1, W, columns.T, lower=1).T)
         np.vecdot(whitened, whitened, out=s[b, p])
         yield (b, p), W
@@ -183,7 +184,7 @@ def _inverse_factors(
 def _by_table(sensing: Sensing, g: Array, noise: Array, Z: Array) -> tuple[Array, Array]:
     """As ``_by_factors``, but one real GEMM builds every C, and one more gives every s."""
     table, diagonal = sensing.derived(_outer_products, Z.dtype)
-    factor, solve, invert = get_lapack_funcs(("pftrf", "pftrs", "pftri"), [Z])
+    factor, solve, invert = (lapack.routine(f"pftr{step}", Z.dtype) for step in "fsi")
     T = sensing.pilots
     C = (g @ table).view(Z.dtype)
     C[..., diagonal] += noise[:, None]
@@ -210,9 +211,7 @@ def _outer_products(sensing: Sensing, dtype: np.dtype) -> tuple[Array, Array]:
     """
     T = sensing.pilots
     # Packing a matrix of its own positions shows where entries go, and which are conjugated.
-    places, _ = get_lapack_funcs("trttf", dtype=complex)(
-        np.arange(T * T).reshape(T, T) + 1j, "N", "L"
-    )
+    places = lapack.routine("trttf", complex)(np.arange(T * T).reshape(T, T) + 1j, "N", "L")
     row, column = np.divmod(places.real.astype(int), T)
     row, column = np.where(places.imag > 0, (row, column), (column, row))
     columns = sensing.derived(_transposed, dtype)[0]

@@ -1,0 +1,145 @@
+"""A frame on its own: the race of the tree and the field, and the average of all the priors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vbl_bs.estimators.dvbl_plus.common import flat
+from vbl_bs.estimators.dvbl_plus.common.candidate import Candidate, average, either
+from vbl_bs.estimators.dvbl_plus.common.likelihood import Likelihood
+from vbl_bs.estimators.dvbl_plus.common.progress import HOPELESS, margin
+from vbl_bs.estimators.dvbl_plus.common.unclear_noise import hedged
+from vbl_bs.estimators.dvbl_plus.field.fields import Fields
+from vbl_bs.estimators.dvbl_plus.field.learned import Learned
+from vbl_bs.estimators.dvbl_plus.radio.ports import Ports, Survey
+from vbl_bs.estimators.dvbl_plus.tree.off_grid import may_be_off_grid
+from vbl_bs.estimators.dvbl_plus.tree.tree import Tree
+from vbl_bs.estimators.problem import Problem
+from vbl_bs.signal.algebra import Array
+
+_PASS = 12.0  # a pass of the field costs about so many rounds of the tree, and must gain as much
+_FAINT = 5.0  # nats by which a channel must stand out, as an error weighs most where it is faint
+
+
+class Found(NamedTuple):
+    candidate: Candidate
+    spectra: dict[int, Learned]  # of the users who have a field
+    unclear: Array  # (K,) whose noise could not be told from their channel
+
+
+class Alone:
+    """The priors of B clusters. ``vote`` (B,) are the log-odds that given covariances are right.
+
+    A prior's lead is its log-evidence over that of the flat prior, summed over a cluster.
+    """
+
+    def __init__(self, problem: Problem, ports: Ports, tolerance: float) -> None:
+        self._problem, self._ports = problem, ports
+        self.likelihood = likelihood = Likelihood(problem)
+        # Coarse cells are matched to each prior apart, and here to the flat one.
+        own = likelihood.of_users(np.arange(len(problem.Y))) if likelihood.coarse else likelihood
+        self.tree = Tree(problem, own, tolerance)
+        price = 1 if problem.sensing.overcomplete else _PASS / (1 + likelihood.adapts)
+        self._fields = Fields(problem, ports, tolerance * price)
+        self._given = flat.given_covariances(problem)
+        self._margin = margin(problem.cluster_sum(likelihood.count * problem.live))
+        self.vote = np.zeros(len(problem.sizes))
+
+    @property
+    def moving(self) -> Array:
+        """(B,) the clusters that need another round."""
+        return np.asarray(self.tree.moving | self._fields.moving())
+
+    @property
+    def estimated(self) -> Array:
+        """(B,) the clusters that have an estimate."""
+        return np.asarray(self.tree.alive | self._fields.alive)
+
+    def step(self, heard: Array, wanted: Array, past: dict[int, Learned]) -> list[Survey]:
+        """E1, E2 and M1 of each prior.
+
+        The ``wanted`` (B,) clusters may start a field, from the ``past`` spectra of tracked users.
+        """
+        tree, fields, ports = self.tree, self._fields, self._ports
+        due = wanted & (ports.restarted | ports.moved & ~fields.alive)
+        if tree.alive.any():
+            tree.step(heard)
+            due |= may_be_off_grid(tree, among=wanted & tree.alive & ~fields.started)
+        if due.any():
+            fields.start(due, tree.likelihood.thermal, past)
+        surveys = fields.step()
+        if (tree.alive & fields.alive).any():
+            self._race()
+        if self._given:
+            plain = flat.flat_evidence(self.likelihood)
+            best = np.maximum(np.maximum(*self.leads()), 0)
+            # Nothing was learned for the covariances, so their evidence flatters them less.
+            self.vote = self._lead(self._given.log_evidence, plain) + self._margin - best
+        return surveys
+
+    def drop(self, clusters: Array) -> None:
+        """End the work on some ``clusters`` (B,)."""
+        self.tree.drop(clusters)
+        self._fields.drop(clusters)
+
+    def leads(self) -> tuple[Array, Array]:
+        """(B,) of the tree and of the field. It is -inf where one is out of the race."""
+        plain = flat.flat_evidence(self.likelihood)
+        return self._tree_lead(plain), self._field_lead(self._fields.evidence(), plain)
+
+    def result(self, votes: Array) -> Found:
+        """The average of the priors. ``votes`` (B,) are the other clusters' ``vote``."""
+        problem, likelihood = self._problem, self.likelihood
+        plain = flat.flat_evidence(likelihood)
+        of_fields, spectra = self._fields.candidates()
+        best, lead = self._average(of_fields, plain)
+        if self._given:
+            best = either(best, self._given, problem.to_users(self.vote + votes))
+        unclear = np.zeros(len(plain), bool)
+        if likelihood.learns_noise:
+            learned = lead + problem.cluster_sum(plain) - self._margin
+            best, unclear = hedged(problem, likelihood, best, learned, among=self.estimated)
+        else:
+            silence = flat.no_channel(likelihood, like=best)
+            odds = _FAINT + self._lead(silence.log_evidence, best.log_evidence)
+            best = either(best, silence, problem.to_users(odds))
+        error = np.maximum(best.error, flat.unseen(likelihood, best.X[:, 0])[:, None])
+        return Found(best._replace(error=error), spectra, unclear)
+
+    def _average(self, of_fields: list[Candidate], plain: Array) -> tuple[Candidate, Array]:
+        """The tree, the fields and the flat prior by evidence, and (B,) the best learned lead."""
+        problem = self._problem
+        of_tree = np.where(self.estimated, self._tree_lead(plain), 0)
+        shares = problem.to_users(of_tree / np.maximum(problem.cluster_sum(problem.live), 1))
+        candidates = [self.tree.candidate(plain + shares), *of_fields]
+        leads = [of_tree, *(self._field_lead(field.log_evidence, plain) for field in of_fields)]
+        best = np.max(leads, axis=0)
+        # The flat prior is the field's limit, so it counts wherever the grid has been in doubt.
+        opposed = self.estimated & (self._fields.started | (of_tree < 0))
+        if (opposed & (best < HOPELESS * self._margin)).any():
+            candidates.append(flat.flat(problem, self.likelihood))
+            leads.append(np.where(opposed, self._margin, -np.inf))  # the others' flatter them
+        return average(candidates, [problem.to_users(lead / self._margin) for lead in leads]), best
+
+    def _race(self) -> None:
+        """Drop a prior where the other's lead is more than it could make up."""
+        tree, fields = self.tree, self._fields
+        both = tree.alive & fields.alive
+        if self._problem.sensing.overcomplete:  # EP would count a path for each column near it
+            tree.drop(both)
+            return
+        tree_ahead = np.subtract(*self.leads(), where=both, out=np.zeros(len(both)))
+        tree.drop(both & (tree.progress.hope() < -tree_ahead))
+        fields.drop(both & (fields.hope() < tree_ahead) & ~self._ports.moved)
+
+    def _tree_lead(self, plain: Array) -> Array:
+        lead = self.tree.evidence - self._problem.cluster_sum(plain)
+        return np.where(self.tree.alive, lead, -np.inf)
+
+    def _field_lead(self, evidence: Array, plain: Array) -> Array:
+        return np.where(self._fields.alive, self._lead(evidence, plain), -np.inf)
+
+    def _lead(self, evidence: Array, other: Array) -> Array:
+        """(B,) the ``evidence`` (K,) over the ``other``, of the users who received anything."""
+        lead = np.subtract(evidence, other, where=self._problem.live, out=np.zeros(len(other)))
+        return self._problem.cluster_sum(lead)

@@ -1,0 +1,1 @@
+"""The prior of channels that are sparse on the DFT grid."""
