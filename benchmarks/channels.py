@@ -28,6 +28,7 @@ class Scenario:
     panel: tuple[int, int] = (1, 1)  # polarisations and rows; the columns follow from the antennas
     subbands: int = 1
     pattern: str = "same"  # of the pilots over the subbands
+    comb: tuple[int, int] = (2, 0)  # that pattern's step, and its first subband
 
     @property
     def grid(self):
@@ -132,7 +133,8 @@ def band_of_pilots(rng, scenario):
     if scenario.pattern == "scrambled":
         return Q[0] * 1j ** rng.integers(4, size=(count, 1, scenario.pilots))
     if scenario.pattern == "comb":
-        Q[1::2] = 0
+        step, offset = scenario.comb
+        Q[np.arange(count) % step != offset] = 0
     if scenario.pattern == "guard":  # both edges, and the middle
         Q[: count // 8] = Q[count - count // 8 :] = Q[count // 2] = 0
     return Q
@@ -173,6 +175,7 @@ def draw_scenario(rng, work):
     kind = str(rng.choice(KINDS, p=[0.3, 0.1, 0.1, 0.2, 0.2, 0.1]))
     sources = min(pilots, antennas / 2) * rng.uniform(0.1, 0.8) / (6 if kind == "lumps" else 1)
     counts = rng.multinomial(max(1, round(sources)), rng.dirichlet([0.7] * 3))
+    step = int(rng.integers(2, np.clip(subbands, 2, 12), endpoint=True))
     return Scenario(
         kind=kind,
         users=users,
@@ -189,6 +192,7 @@ def draw_scenario(rng, work):
         panel=panel,
         subbands=subbands,
         pattern=str(rng.choice(PATTERNS)),
+        comb=(step, int(rng.integers(step))),
     )
 
 
