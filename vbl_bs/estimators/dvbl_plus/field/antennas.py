@@ -38,7 +38,7 @@ def by_antenna(posterior: Posterior, weight: float) -> tuple[Posterior, Array]:
 
     # Equal powers would scatter too, so these are shrunk together (Ledoit and Wolf).
     powers = np.maximum(powers / (abs(powers).mean(axis=1, keepdims=True) + TINY), NOISE_FLOOR)
-    scatter = posterior.freedom() / antennas * powers.var(axis=1, keepdims=True)
+    scatter = posterior.freedom / antennas * powers.var(axis=1, keepdims=True)
     chance = np.minimum((antennas - 1 / antennas) / (scatter + TINY), 1)
     shrink = (1 - chance + chance / powers).astype(np.float32)[:, :, None, None, None, None]
 

@@ -4,6 +4,7 @@ A side of n ports has 2n - 1 lags. So that many even angles, with signed weights
 for any angular spectrum. All users can then share the pilots' responses to those angles.
 """
 
+from functools import cached_property
 from math import prod
 
 import numpy as np
@@ -58,12 +59,16 @@ class Aperture:
         if not self.is_array:
             return np.asarray(waves * self.ports**0.5)
         if self.steerable:
-            steering = self.responses(np.eye(self.ports, dtype=waves.dtype))[:, 0]
-            channel = waves.reshape(-1, prod(self.even)) @ steering.T
+            channel = waves.reshape(-1, prod(self.even)) @ self._steering.astype(waves.dtype)
         else:
             columns, rows = self.sides
             channel = self._transform(self._as_panel(waves, self.even))[..., :columns, :rows]
         return np.reshape(channel, (*waves.shape[:-1], -1))
+
+    @cached_property
+    def _steering(self) -> Array:
+        """(A, ports) of one polarisation."""
+        return self.responses(np.eye(self.ports, dtype=complex))[:, 0].T
 
     def _transform(self, panel: Array) -> Array:
         axes = [axis for axis in (-2, -1) if self.even[axis] > 1] or [-1]

@@ -37,7 +37,7 @@ class Fields:
         self.started |= clusters
         likelihood = self._likelihood
         for (size, band, *_), teams in self._teams(clusters).items():
-            cells = size * self._problem.Y.shape[2] * 4 * band.teeth * likelihood.sensing.rows
+            cells = size * self._problem.Y.shape[2] * 2 * band.teeth * likelihood.sensing.rows
             most = 1 + _BATCH // cells
             for first in range(0, len(teams), most):
                 homes, users = map(np.array, zip(*teams[first : first + most], strict=True))

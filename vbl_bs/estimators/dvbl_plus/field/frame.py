@@ -123,6 +123,7 @@ class Field:
         gains = gains if gains is None or len(gains) == 1 else gains.repeat(users, axis=0)
         posterior = Posterior(linear, lattice, g, y, noise)
 
+        ratio = posterior.power_ratio()[:, 0] ** _LAG
         # With delays to tell paths apart, two antennas gain nothing from spectra of their own.
         if y.shape[2] > 1 + (self._band.width > 1) and noise.shape[2] == 1:
             posterior, beams = by_antenna(posterior, self._likelihood.weight)
@@ -133,7 +134,6 @@ class Field:
         else:
             X, aliased = radio.whole_channel(posterior, NOW, gains, users)
             X = X[:, 0]
-        ratio = posterior.power_ratio().mean(axis=1) ** _LAG
         error = posterior.variance(NOW).mean(axis=(1, 2)) * ratio
         error += aliased
         return self._candidate(X, error, self.evidence), list(each_learned(lattice, g))
@@ -177,7 +177,7 @@ class Field:
 
     def _weigh(self, posterior: Posterior) -> None:
         """Take a pass's evidence, and decide who goes on."""
-        freedom, ratio = posterior.freedom(), posterior.power_ratio()
+        freedom, ratio = posterior.freedom, posterior.power_ratio()
         # The spectrum's overall scale lags behind its shape, and hardly moves the estimate.
         fit = self._fit(posterior, gain=(freedom + 1) * (ratio - 1 - np.log(ratio)))
         self.evidence = fit - self._spectrum.cost[:, None] / self.users.shape[1]

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from einops import rearrange, reduce
+from einops import rearrange
 from scipy import fft
 
 from vbl_bs.estimators.dvbl_plus.common.likelihood import TINY
@@ -66,17 +66,18 @@ class Lattice:
         flat = _correlation(self.edges[DOPPLER], lags.ravel())
         return flat.reshape(len(flat), *lags.shape, -1)
 
-    def correlation(self, g: Array) -> Array:
+    def correlation(self, weights: Array) -> Array:
         """(B, owners, V, lags, A): at each lag in teeth, the weight of each even angle.
 
-        The lags run from 1 - width to width - 1.
+        The ``weights`` are a spectrum ``on_even_angles``. The lags run from 1 - width to width - 1.
         """
-        weights = self.on_even_angles(g)
-        lagged = np.empty(
-            (*weights.shape[:3], self._delays.shape[1], weights.shape[4]), np.result_type(g, 1j)
-        )
-        lagged.real = self._delays.real.astype(g.dtype)[:, None, None] @ weights
-        lagged.imag = self._delays.imag.astype(g.dtype)[:, None, None] @ weights
+        later = self._delays[:, None, None, self.band.width - 1 :]
+        shape = *weights.shape[:3], self._delays.shape[1], weights.shape[4]
+        lagged = np.empty(shape, np.result_type(weights, 1j))
+        positive = lagged[..., self.band.width - 1 :, :]
+        positive.real = later.real.astype(weights.dtype) @ weights
+        positive.imag = later.imag.astype(weights.dtype) @ weights
+        np.conjugate(positive[..., :0:-1, :], out=lagged[..., : self.band.width - 1, :])
         return lagged
 
     def on_even_angles(self, g: Array) -> Array:
@@ -153,22 +154,24 @@ class Lattice:
 
 def widths(edges: Sequence[Array]) -> Array:
     """(B or 1, *cells) each cell's share of the whole."""
-    whole = np.ones((1,) * (1 + len(edges)), np.float32)
-    for side, edge in enumerate(edges):
-        shares = np.diff(edge) / (edge[:, -1:] - edge[:, :1])
-        others = [1 + other for other in range(len(edges)) if other != side]
-        whole = whole * np.expand_dims(shares.astype(np.float32), others)
-    return whole
+    shares = [np.diff(edge) / (edge[:, -1:] - edge[:, :1]) for edge in edges]
+    whole = np.ones((1, 1), np.float32)
+    for share in reversed(shares):  # the longest product then runs along the rows of memory
+        whole = share.astype(np.float32)[:, :, None] * whole[:, None]
+        whole = whole.reshape(len(whole), -1)
+    return whole.reshape(len(whole), *(share.shape[1] for share in shares))
 
 
 def marginal(g: Array, side: int) -> Array:
     """(B, cells) each team's power along one side."""
-    names = "doppler", "delay", "column", "row"
+    teams, owners, *shape = g.shape
+    rows = rearrange(g, "team owner v g column row -> team (owner v g) (column row)")
+    # A product with ones is several times quicker than a sum.
     if side < COLUMN:
-        g = reduce(g, "team owner doppler delay column row -> team doppler delay", "sum")
-        return np.asarray(reduce(g, f"team doppler delay -> team {names[side]}", "sum"), float)
-    g = reduce(g, "team owner doppler delay column row -> team column row", "sum")
-    return np.asarray(reduce(g, f"team column row -> team {names[side]}", "sum"), float)
+        plane = (rows @ np.ones(rows.shape[2], g.dtype)).reshape(teams, owners, *shape[:2]).sum(1)
+    else:
+        plane = (np.ones(rows.shape[1], g.dtype) @ rows).reshape(teams, *shape[2:])
+    return np.asarray(plane.sum(axis=2 - side % 2), float)
 
 
 def moved(g: Array, old: Sequence[Array], new: Sequence[Array]) -> Array:

@@ -136,14 +136,15 @@ class Linear:
     def _fill_rows(self, rows: Array, own: int, piece: int, correlation: Array) -> None:
         """One frame's ``rows`` of C, from its ``correlation`` (O, frames so far, lags, A)."""
         width, frame = self.band.width, correlation.shape[1] - 1
+        whole = rows.view(f"V{rows.strides[-2]}")[..., 0]  # a block's rows then move in one piece
         for lag in range(1 - width if frame else 0, width):
             frames = frame + (lag >= 0)  # the rest lies above the diagonal
             later = slice(max(lag, 0), width + min(lag, 0))
             earlier = slice(max(-lag, 0), width - max(lag, 0))
-            diagonal = np.einsum("ostwsu->wostu", rows[:, later, :, :frames, earlier])
+            diagonal = np.einsum("ostws->wost", whole[:, later, :, :frames, earlier])
             weights = correlation[:, :frames, width - 1 + lag].swapaxes(0, 1)
             place = own, piece % self.pilots.shape[1], frame, lag
-            diagonal[:] = self._blocks(place, later, earlier, weights)
+            diagonal[:] = self._blocks(place, later, earlier, weights).view(whole.dtype)[..., 0]
 
     def _blocks(
         self, place: tuple[int, ...], later: slice, earlier: slice, weights: Array

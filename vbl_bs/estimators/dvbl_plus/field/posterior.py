@@ -9,7 +9,9 @@ teeth, T pilots). An owner is a run of columns with one C: a team, a user or one
 from __future__ import annotations
 
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import product
+from typing import Any
 
 import numpy as np
 from einops import rearrange
@@ -22,8 +24,9 @@ from vbl_bs.signal.algebra import Array, abs2, as_real
 
 MISSING = 1e12  # the noise of a sample that was not received, in a channel of unit power
 NOW = np.zeros(1)
-_PROBED = 2**13  # cells times probes. Their scatter is then below that of the samples themselves
+_PROBED = 2**12  # cells times probes. Their scatter is then below that of the samples themselves
 _TESTS = 8  # pilots on which a column's error is measured, which leaves it within about 1 dB
+_DELAYS = 12  # of a window at a time, whose waves over all Dopplers then stay in a core's cache
 _BY_FRAME = (2, 3, 5, 6)  # the axes of samples that a sum for each user and frame runs over
 
 
@@ -43,7 +46,8 @@ class Posterior:
         apart = max(g.shape[1], *noise.shape[1:3]) > 1 or len(linear.pilots) > teams
         self._owners = teams, users if apart else 1, noise.shape[2]
         self._pieces = max(noise.shape[3], linear.pilots.shape[1])
-        self._lagged = self._for_owners(lattice.correlation(self.g))
+        self._weights = lattice.on_even_angles(self.g)
+        self._lagged = self._for_owners(lattice.correlation(self._weights))
         self.received = np.broadcast_to(noise < MISSING, y.shape)
 
         lags = linear.times[:, None] - linear.times
@@ -95,6 +99,7 @@ class Posterior:
         """The diagonal of C^-1, which broadcasts to y."""
         return np.asarray(abs2(self._probes).sum(axis=3))
 
+    @cached_property
     def freedom(self) -> Array:
         """(B, U) the degrees of freedom that the channel takes from the samples."""
         by_frame = self.total(1 - self.noise * self.precision)
@@ -103,7 +108,7 @@ class Posterior:
     def power_ratio(self) -> Array:
         """(B, U) the channel's power as the samples find it, over the spectrum's (MacKay)."""
         explained = self.total(((self.y - self.noise * self.z).conj() * self.z).real).sum(axis=2)
-        return np.asarray((np.maximum(explained, 0) + 1) / (self.freedom() + 1))
+        return np.asarray((np.maximum(explained, 0) + 1) / (self.freedom + 1))
 
     def energy(self, z: Array) -> Array:
         """|A^H z|^2 in each cell: (B, owners, columns, J, W, teeth, T) -> (B, owners, *shape).
@@ -117,12 +122,13 @@ class Posterior:
         delays = 2 * linear.band.width - 1
         energy = np.empty((len(z), self.lattice.shape[DOPPLER], delays, angles), self.g.dtype)
         for owners, q in linear.adjoints(z, most=1 if moving else len(z)):
-            if moving:
-                waves = self._doppler_waves[owners.start // members]
-                q = over_time(waves[None], q)
-            parts = as_real(q).reshape(*q.shape[:4], -1, 2 * angles)
-            squares = np.einsum("jvdocx,jvdocx->ovdx", parts, parts)
-            np.add(squares[..., ::2], squares[..., 1::2], out=energy[owners])
+            if not moving:
+                _add_squares(q, out=energy[owners])
+                continue
+            waves = self._doppler_waves[owners.start // members]
+            for first in range(0, delays, _DELAYS):
+                some = slice(first, first + _DELAYS)
+                _add_squares(over_time(waves[None], q[:, :, some]), out=energy[owners, :, some])
         return self.lattice.in_cells(energy.reshape(teams, members, *energy.shape[1:]))
 
     def sensitivity(self) -> Array:
@@ -138,12 +144,11 @@ class Posterior:
         multiplied by its ``turns`` (B, G).
         """
         linear, (teams, users, *_) = self.linear, self.y.shape
-        weights = self.lattice.on_even_angles(self.g)
         delays = self.lattice.even_delays(shift)
         if shift and turns is not None:
             delays = delays * turns[:, None]
         delays = delays.astype(linear.dtype if shift else self.g.dtype)
-        weights = (delays[:, None, None] @ weights).repeat(users // weights.shape[1], axis=1)
+        weights = (delays[:, None, None] @ self._weights).repeat(users // self.g.shape[1], axis=1)
         weights = rearrange(weights, "team user ... -> (team user) ...")
         dopplers = self.lattice.dopplers(times[:, None] - linear.times).astype(linear.dtype)
         dopplers = np.broadcast_to(dopplers, (teams, *dopplers.shape[1:])).repeat(users, axis=0)
@@ -167,18 +172,20 @@ class Posterior:
         """(B, 1 or U, times) the posterior variance: what further pilots would still learn."""
         linear, width = self.linear, self.linear.band.width
         tests, teeth = _tests(linear)
-        lags = np.arange(width)[:, None] - teeth + width - 1
-        responses = rearrange(linear.responses, "p j w tooth t pol a -> p j w tooth (pol a) t")
+        # (tests, P, J, W, teeth, T, A): each test's responses times those of each sample
+        products: Any = sum(
+            linear.responses[..., pol, :] * test.conj()[:, None, None, None, None, None]
+            for pol, test in enumerate(tests.swapaxes(0, 1))
+        )
         prior = self._lagged[:, :, width - 1].real.sum(axis=1) @ abs2(tests).sum(axis=(0, 1))
         shared = np.empty((len(prior), _TESTS, self._pieces, *self.y.shape[4:]), linear.dtype)
         variances = []
         for time in times:
             correlation = over_time(self._dopplers(linear.times - time), self._lagged)
-            for own, run in linear.runs(len(prior)):
-                for owner in range(run.start, run.stop):
-                    weighted = correlation[owner][:, lags, None] * tests.conj()
-                    weighted = rearrange(weighted, "w tooth test pol a -> w tooth test (pol a)")
-                    shared[owner] = np.moveaxis(weighted @ responses[own], 3, 0)
+            by_slot = rearrange(correlation, "owner w lag angle -> w lag owner angle")
+            for (own, run), (test, tooth) in product(linear.runs(len(prior)), enumerate(teeth)):
+                lagged = by_slot[:, width - 1 - tooth :][:, :width, run]
+                shared[run, test] = np.moveaxis(lagged @ products[test, own].mT, 3, 0)
             learned = abs2(self.whiten(shared)).sum(axis=(1, 2, 3, 4, 5)) / self._pieces
             variances.append(abs(prior - learned).reshape(self._owners).mean(axis=2) / _TESTS)
         return np.stack(variances, axis=2)
@@ -189,19 +196,14 @@ class Posterior:
 
     @cached_property
     def _probes(self) -> Array:
-        """(*owners, probes, J, W, teeth, T): z for samples that the model would draw (Hutchinson).
-
-        Each probe has its own wave over the samples, so with n of them the result is exact.
-        """
+        """(*owners, probes, J, W, teeth, T): z for samples that the model would draw (Hutchinson)."""
         _, members, antennas = self._owners
         samples = self._L.shape[2]
         columns = self.y.shape[1] * self.y.shape[2] // (members * antennas)
         # A window's many cells pool their probes. An owner with many columns can afford more.
-        count = max(_PROBED // self.g[0, 0].size, 2 if len(self.linear.times) > 1 else 4)
+        count = max(_PROBED // self.g[0, 0].size, 2 if len(self.linear.times) > 1 else 3)
         count = min(count * min(-(-columns // 2), 4), samples)
-        turns = np.random.default_rng(self._seed).random((members, antennas, 1, 1, samples))
-        turns = turns + np.outer(np.arange(count), np.arange(samples))[:, None] / count
-        white = (np.exp(2j * np.pi * turns) / count**0.5).astype(self.y.dtype)
+        white = _white((members, antennas, count, 1, samples), self._seed, self.y.dtype)
         white = np.broadcast_to(white, (*self._owners, count, self._pieces, samples))
         return self._divide(white.reshape(*white.shape[:5], *self.y.shape[4:]), True).conj()
 
@@ -237,6 +239,22 @@ class Posterior:
     @staticmethod
     def _by_column(rows: Array) -> Array:
         return rows.swapaxes(1, 2)
+
+
+@lru_cache(64)
+def _white(shape: tuple[int, ...], seed: int, dtype: np.dtype) -> Array:
+    """Random phases, times a wave over the n samples for each probe. With n probes it is exact."""
+    members, antennas, probes, _, samples = shape
+    turns = np.random.default_rng(seed).random((members, antennas, 1, 1, samples))
+    turns = turns + np.outer(np.arange(probes), np.arange(samples))[:, None] / probes
+    return np.asarray(np.exp(2j * np.pi * turns) / probes**0.5, dtype)
+
+
+def _add_squares(q: Array, out: Array) -> None:
+    """|q|^2 of (J, V, D, owners, columns, pol x A), summed into (owners, V, D, A)."""
+    parts = as_real(q).reshape(*q.shape[:4], -1, 2 * out.shape[3])
+    squares = np.einsum("jvdocx,jvdocx->ovdx", parts, parts)
+    np.add(squares[..., ::2], squares[..., 1::2], out=out)
 
 
 def precision_for(samples: int, noise: Array) -> type:

@@ -20,6 +20,8 @@ _SHARPER = 2.0  # the gain in sharpness that chance does not give
 
 def first_phases(channels: list[Array], grid: Grid) -> tuple[Array, float] | None:
     """(N,) phases that sharpen the users' rough ``channels`` (S, M, N), and the gain's log."""
+    if _sharpness(_strongest_taps(channels[0])[None], grid) > 2 * np.log(_BLUNT):
+        return None  # one clear user shows that the phases are about right
     taps = np.stack([_strongest_taps(channel) for channel in channels[:_USERS]])
     if (before := _sharpness(taps, grid).mean()) > np.log(_BLUNT):
         return None

@@ -165,7 +165,8 @@ class Ports:
         departure = found - start
         departure[:, PHASE] = wrapped(departure[:, PHASE])
         on_phase = information * found[:, AMPLITUDE] ** 2
-        precision = 2 * np.stack([information, on_phase, on_phase * self._across.var()], axis=1)
+        # A report's amplitude lacks the slope of ln det C, and so scatters twice as much.
+        precision = np.stack([information, 2 * on_phase, 2 * on_phase * self._across.var()], axis=1)
         spread = likeliest_spread(precision * departure, precision, known)
         variance = (known + spread) / (1 + precision * (known + spread))
         mean = start + variance * precision * departure
