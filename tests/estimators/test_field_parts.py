@@ -21,6 +21,7 @@ from vbl_bs.signal.algebra import complex_normal
 from vbl_bs.signal.arrays import Basis
 
 TEAMS, USERS, ANTENNAS = 2, 3, 2
+PATH = "greedy", 2**26  # of einsum, which otherwise allows itself no large intermediate
 
 
 @dataclass
@@ -47,7 +48,7 @@ REGIMES = {
     "narrowband": Regime((1, 12, 1), subbands=1),
     "many pilots, the same on all subbands": Regime((1, 12, 1), 4, 18, same_pilots=True),
     "a long line": Regime((1, 130, 1), subbands=1, pilots=20),
-    "a long line with subbands": Regime((1, 130, 1), subbands=3, pilots=2),
+    "a long line with subbands": Regime((1, 128, 1), subbands=2, pilots=2),
     "pieces that overlap": Regime(subbands=7, widest=4),
     "pieces with the same pilots": Regime(subbands=8, widest=4, same_pilots=True),
     "pilots by user": Regime(own_pilots=True, shared_spectrum=True),
@@ -104,7 +105,9 @@ class Case:
         spans = np.sqrt(np.maximum(np.diff(edges) ** 2 - half_bin**2, 0))
         nodes, weights = np.polynomial.legendre.leggauss(24)
         frequencies = (edges[1:] + edges[:-1])[:, None] / 2 + spans[:, None] * nodes / 2
-        return np.exp(2j * np.pi * np.multiply.outer(lags, frequencies)) @ weights / 2
+        distinct, places = np.unique(lags, return_inverse=True)
+        means = np.exp(2j * np.pi * np.multiply.outer(distinct, frequencies)) @ weights / 2
+        return means[places.reshape(lags.shape)]
 
     def kernel(self, team, g, times, subbands, others):
         """Of the channel at the ports, (times, subbands, N, W, others, N)."""
@@ -115,17 +118,12 @@ class Case:
             *(-np.subtract.outer(np.arange(n), np.arange(n)) for n in (columns, rows)),
         ]
         sides = [self.cells(team, side, lag) for side, lag in enumerate(lags)]
+        angles = np.einsum("vgab,cda,rqb->vgcrdq", g, *sides[2:], optimize=PATH)
         whole = np.einsum(
-            "vgab,twv,szg,cda,rqb,pu->tspcrwzudq", g, *sides, np.eye(pols), optimize=True
+            "vgcrdq,twv,szg,pu->tspcrwzudq", angles, *sides[:2], np.eye(pols), optimize=PATH
         )
-        return whole.reshape(
-            len(times),
-            len(subbands),
-            -1,
-            len(self.times),
-            len(others),
-            whole[0, 0, :, :, :, 0, 0, 0, 0, 0].size,
-        )
+        ports = pols * columns * rows
+        return whole.reshape(len(times), len(subbands), ports, len(self.times), len(others), ports)
 
     def dense(self, team, user, antenna, piece, g=None):
         """One column's samples, their covariance, its signal part, and what was received."""
@@ -133,7 +131,7 @@ class Case:
         teeth = np.minimum(self.band.places[piece], self.regime.subbands - 1)
         pilots = self.ports[:, team * USERS + user, teeth]
         kernel = self.kernel(team, g[user % len(g)], self.times, *[self.band.places[piece]] * 2)
-        signal = np.einsum("wstn,wsnvzm,vzum->wstvzu", pilots, kernel, pilots.conj(), optimize=True)
+        signal = np.einsum("wstn,wsnvzm,vzum->wstvzu", pilots, kernel, pilots.conj(), optimize=PATH)
         noise = np.broadcast_to(self.noise, self.y.shape)[team, user, antenna, piece].ravel()
         kept = noise < MISSING
         C = signal.reshape(len(noise), -1)[np.ix_(kept, kept)] + np.diag(noise[kept])

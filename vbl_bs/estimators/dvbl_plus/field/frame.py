@@ -37,7 +37,7 @@ _KINDS = (
     Kind(column=NARROW, row=FREE),
     Kind(delay=FREE, column=FREE, row=FREE, stiffness=STIFF),
 )
-_LAG = 1.5  # what is still to be learned lies in weak cells, which weigh more in the error
+_LAG = 2.0  # what is still to be learned lies in weak cells, which weigh more in the error
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 
 

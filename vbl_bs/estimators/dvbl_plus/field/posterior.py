@@ -196,13 +196,13 @@ class Posterior:
 
     @cached_property
     def _probes(self) -> Array:
-        """(*owners, probes, J, W, teeth, T): z for samples that the model would draw (Hutchinson)."""
+        """(*owners, probes, J, W, teeth, T): z for samples that the model draws (Hutchinson)."""
         _, members, antennas = self._owners
         samples = self._L.shape[2]
         columns = self.y.shape[1] * self.y.shape[2] // (members * antennas)
         # A window's many cells pool their probes. An owner with many columns can afford more.
-        count = max(_PROBED // self.g[0, 0].size, 2 if len(self.linear.times) > 1 else 3)
-        count = min(count * min(-(-columns // 2), 4), samples)
+        count = max(_PROBED // self.g[0, 0].size, 2 if len(self.linear.times) > 1 else 4)
+        count = min(count * min(-(-columns // 2), 2), samples)
         white = _white((members, antennas, count, 1, samples), self._seed, self.y.dtype)
         white = np.broadcast_to(white, (*self._owners, count, self._pieces, samples))
         return self._divide(white.reshape(*white.shape[:5], *self.y.shape[4:]), True).conj()

@@ -1,5 +1,7 @@
 """Where the radio meets the field: the pilots and the noise, and what a pass says of both."""
 
+from itertools import compress
+
 import numpy as np
 from einops import rearrange
 
@@ -79,35 +81,36 @@ def survey(posterior: Posterior, clusters: Array, due: Array, share: float = 1.0
     """What a pass of the ``due`` (B,) teams says of the ports. Its samples count for a ``share``.
 
     A port adds u = h p to the samples, for the channel h and the pilots p there. The slope is
-    u^H z and the information u^H C^-1 u. The diagonal of C^-1 overstates that, and its value along
-    the slope would let other directions overshoot, so it is the mean of the two.
+    u^H z, and the information u^H C^-1 u. That is taken from the diagonal of C^-1, and scaled to
+    be exact along the slope.
     """
     if not due.any():
         return []
-    linear, band = posterior.linear, posterior.linear.band
-    h = posterior.channel(linear.times)
-    pilots = linear.pilots.reshape(min(len(linear.pilots), len(h)), -1, 1, *linear.pilots.shape[1:])
-    heard = abs2(h) * (posterior.precision[..., None, :] @ abs2(pilots))[..., 0, :]
-    weighted = h.conj() * (posterior.z[..., None, :] @ pilots.conj())[..., 0, :]
-    slope, information = (
-        share * band.gather(np.einsum("bumjwsn->bnjs", x)).mT for x in (weighted, heard)
-    )
-    change = slope.sum(axis=1) / (information.sum(axis=1) + TINY)
-    change = (change - change.mean(axis=1, keepdims=True)).astype(h.dtype)[
-        :, None, None, None, None, None
-    ]
-    u = np.einsum("...tn,...n->...t", pilots, h * change)
+    linear, h = posterior.linear, posterior.channel(posterior.linear.times)
+    sets = min(len(linear.pilots), len(h))
+    pilots = rearrange(linear.pilots, "(team user) ... -> team user 1 ...", team=sets)
+
+    def at_ports(samples: Array, weights: Array) -> Array:
+        return np.asarray(samples[..., None, :] @ weights)[..., 0, :]
+
+    def by_subband(x: Array) -> Array:
+        return linear.band.gather(np.einsum("bumjwsn->bnjs", x)).mT
+
+    exposure = np.broadcast_to(at_ports(posterior.precision, abs2(pilots)), h.shape)
+    slope = share * by_subband(h.conj() * at_ports(posterior.z, pilots.conj()))
+    information = share * by_subband(abs2(h) * exposure)
+
+    step = slope.sum(axis=1) / (information.sum(axis=1) + TINY)
+    step = rearrange(step - step.mean(axis=1, keepdims=True), "team port -> team 1 1 1 1 1 port")
+    u = np.einsum("...tn,...n->...t", pilots, h * step.astype(h.dtype))
+    exact = posterior.total(abs2(posterior.whiten(u))).sum(axis=(1, 2))
+    diagonal = posterior.total(abs2(u) * posterior.precision).sum(axis=(1, 2))
+    information *= ((exact + TINY) / (diagonal + TINY))[:, None, None]
+
+    exposure = by_subband(exposure).sum(axis=1)
     now = rearrange(h[:, :, :, 0, -1], "team user rx tooth port -> team user tooth rx port")
-    exact, diagonal = (
-        posterior.total(x).sum(axis=(1, 2)) + TINY
-        for x in (abs2(posterior.whiten(u)), abs2(u) * posterior.precision)
-    )
-    now = rearrange(h[:, :, :, 0, -1], "team user rx tooth port -> team user tooth rx port")
-    information = information * ((1 + exact / diagonal) / 2)[:, None, None]
-    return [
-        Survey(clusters[team], slope[team], information[team], now[team])
-        for team in np.flatnonzero(due)
-    ]
+    surveys = map(Survey, clusters, slope, information, exposure, now)
+    return list(compress(surveys, due))
 
 
 def whole_channel(

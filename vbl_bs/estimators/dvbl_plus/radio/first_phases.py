@@ -14,16 +14,18 @@ from vbl_bs.signal.arrays import Grid
 
 _TAPS = 8  # of a user's delays and antennas, which hold its strong paths
 _USERS = 8  # of a cluster. One of so many has a clear path, and the cost grows as their square
-_BLUNT = 3.0  # a sharpness between that of unknown phases, about 2, and that of paths, over 7
-_SHARPER = 2.0  # the gain in sharpness that chance does not give
+_SHARPER = 1 / 4  # of a plane wave's sharpness: a gain that chance does not give
 
 
 def first_phases(channels: list[Array], grid: Grid) -> tuple[Array, float] | None:
     """(N,) phases that sharpen the users' rough ``channels`` (S, M, N), and the gain's log."""
-    if _sharpness(_strongest_taps(channels[0])[None], grid) > 2 * np.log(_BLUNT):
+    # A plane wave has this sharpness. Unknown phases leave about ln 2, and real paths most of it.
+    plane_wave = np.log(np.prod([(2 * n**2 + 1) / (3 * n) for n in grid[1:]]))
+    blunt = (np.log(2) + plane_wave) / 2
+    if _sharpness(_strongest_taps(channels[0])[None], grid) > (blunt + plane_wave) / 2:
         return None  # one clear user shows that the phases are about right
     taps = np.stack([_strongest_taps(channel) for channel in channels[:_USERS]])
-    if (before := _sharpness(taps, grid).mean()) > np.log(_BLUNT):
+    if (before := _sharpness(taps, grid).mean()) > blunt:
         return None
     modes = np.linalg.svd(taps, full_matrices=False).Vh[:, 0]
     merits = []
@@ -34,7 +36,7 @@ def first_phases(channels: list[Array], grid: Grid) -> tuple[Array, float] | Non
         turned = _sharpness(others * np.exp(-1j * np.angle(mode)), grid)
         merits.append(turned.mean() - max(_sharpness(others, grid).mean(), before))
     best = int(np.argmax(merits))
-    return (np.angle(modes[best]), merits[best]) if merits[best] > np.log(_SHARPER) else None
+    return (np.angle(modes[best]), merits[best]) if merits[best] > _SHARPER * plane_wave else None
 
 
 def _strongest_taps(channel: Array) -> Array:

@@ -14,7 +14,13 @@ from einops import rearrange
 from vbl_bs.estimators.dvbl_plus.common.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.radio.first_phases import first_phases
 from vbl_bs.estimators.dvbl_plus.radio.report import AMPLITUDE, IDEAL, PHASE, Report, pooled
-from vbl_bs.estimators.dvbl_plus.radio.spread import LONGEST_STEP, across, likeliest_spread, wrapped
+from vbl_bs.estimators.dvbl_plus.radio.spread import (
+    IDEAL_ODDS,
+    LONGEST_STEP,
+    across,
+    likeliest_spread,
+    wrapped,
+)
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, abs2
 from vbl_bs.signal.calibration import Calibration
@@ -22,6 +28,7 @@ from vbl_bs.signal.calibration import Calibration
 _DB = 20 / np.log(10)  # in a neper
 _FAINTEST = 1e-3  # a dead port's amplitude, at which it still shows if it comes back
 _BACK = 0.7  # of the stride, after a step that undoes the one before
+_BOLDEST = 2.0  # stride, beyond which even exact steps would diverge
 _HIDDEN = 0.02  # of the noise: a change of the ports that would add 0.1 dB to it
 _KEPT = 0.8  # of a start's information in each frame, so that slow changes are followed
 
@@ -32,6 +39,7 @@ class Survey(NamedTuple):
     cluster: int
     slope: Array  # (S, N) complex, of the log-evidence
     information: Array  # (S, N)
+    exposure: Array  # (N,) the information for a channel of unit power
     channels: Array  # (users, teeth, M, N) as the ideal array would have them
 
 
@@ -57,6 +65,7 @@ class Ports:
         self._variance = self._start_variance.copy()
         self._step = np.zeros_like(self._mean)
         self._stride = np.ones(clusters)
+        self._questioned, self._has_heard = np.zeros((2, clusters), bool)
         self._origin = np.zeros(clusters)
         self._reports: list[Report | None] = [None] * clusters
         self.restarted, self.moved = np.zeros((2, clusters), bool)
@@ -74,8 +83,9 @@ class Ports:
 
     @property
     def in_doubt(self) -> Array:
-        """(B,) the clusters that have had reason to doubt their start."""
-        return np.asarray(self.has_new_origin | (self._mean != self._start).any(axis=(1, 2)))
+        """(B,) the clusters that have left their start, or have just heard it questioned."""
+        left = self.has_new_origin | (self._mean != self._start).any(axis=(1, 2))
+        return np.asarray(left | self._questioned)
 
     @property
     def imperfect(self) -> Array:
@@ -108,6 +118,8 @@ class Ports:
         if not (reports := [Report.read(payload) for payload in payloads if payload]):
             return
         listens = listens[:, list(map(bool, payloads))]
+        self._questioned = listens.any(axis=1) & ~self._has_heard
+        self._has_heard |= self._questioned
         origins = np.array([report.origin for report in reports])
         for cluster, best in enumerate(np.argmax(listens * origins, axis=1)):
             if listens[cluster, best] and origins[best] > self._origin[cluster]:
@@ -142,10 +154,12 @@ class Ports:
         slopes = np.sum([survey.slope for survey in surveys], axis=0)
         informations = np.sum([survey.information for survey in surveys], axis=0)
         information = informations.sum(axis=0) + TINY
-        step = slopes.sum(axis=0) / information
-        # A survey lacks the slope of ln det C, which only keeps each polarisation's gain in place.
-        steps, weights = (x.reshape(self._grid[0], -1) for x in (step, information))
-        step = np.ravel(steps - np.average(steps.real, 1, weights, keepdims=True))
+        # A survey lacks the slope of ln det C. It falls on the ports by their exposure, and leaves
+        # each polarisation's gain in place.
+        exposure = np.sum([survey.exposure for survey in surveys], axis=0) + TINY
+        slope, exposure = (x.reshape(self._grid[0], -1) for x in (slopes.sum(axis=0), exposure))
+        of_volume = exposure * (slope.real.sum(axis=1) / exposure.sum(axis=1))[:, None]
+        step = np.ravel(slope - of_volume) / information
         step /= np.maximum(abs(step) / LONGEST_STEP, 1)
         turn = self._across @ slopes.imag / (self._across**2 @ informations + TINY)
 
@@ -156,10 +170,14 @@ class Ports:
         report = Report(values, information / amplitude**2, self._origin[cluster])
         if self.in_doubt[cluster] or self._start_variance[cluster].any():
             return report
-        *_, spread = self._shrunk(np.array([cluster]), values[None], report.information[None])
+        *_, spread = self._shrunk(
+            np.array([cluster]), values[None], report.information[None], odds=0
+        )
         return report if spread.any() else None
 
-    def _shrunk(self, clusters: Array, found: Array, information: Array) -> tuple[Array, ...]:
+    def _shrunk(
+        self, clusters: Array, found: Array, information: Array, odds: float = IDEAL_ODDS
+    ) -> tuple[Array, ...]:
         """The posterior's mean and variance (clusters, 3, N), and the spreads, given ``found``."""
         start, known = self._start[clusters], self._start_variance[clusters]
         departure = found - start
@@ -167,7 +185,7 @@ class Ports:
         on_phase = information * found[:, AMPLITUDE] ** 2
         # A report's amplitude lacks the slope of ln det C, and so scatters twice as much.
         precision = np.stack([information, 2 * on_phase, 2 * on_phase * self._across.var()], axis=1)
-        spread = likeliest_spread(precision * departure, precision, known)
+        spread = likeliest_spread(precision * departure, precision, known, odds)
         variance = (known + spread) / (1 + precision * (known + spread))
         mean = start + variance * precision * departure
         mean[:, AMPLITUDE] = _normalised(mean[:, AMPLITUDE])
@@ -177,8 +195,10 @@ class Ports:
         step = mean - self._mean[clusters]
         step[:, PHASE] = wrapped(step[:, PHASE])
         # Ports that compete for few pilots overshoot together, which shows as a step back.
-        back = np.sum(step * self._step[clusters], axis=(1, 2)) < 0
-        self._stride[clusters[back]] *= _BACK
+        # A step onward shows that the spectra are hiding part of the way.
+        agreement = np.sum(step * self._step[clusters], axis=(1, 2))
+        factors = np.select([agreement < 0, agreement > 0], [_BACK, _BACK**-0.5], 1)
+        self._stride[clusters] = np.minimum(self._stride[clusters] * factors, _BOLDEST)
         self._step[clusters] = step = step * self._stride[clusters, None, None]
         self._mean[clusters] = np.where(variance > 0, self._mean[clusters] + step, mean)
         self._variance[clusters] = variance

@@ -49,7 +49,7 @@ def unaliased(posterior: Posterior, rotation: Array, window: Window, times: Arra
         (edges[:, 1:] + edges[:, :-1]) / 2 + rotation[:, None] / (2 * np.pi)
     ) * window.interval
     sizes = 2 * abs(cycles - np.rint(cycles))
-    profile = marginal(posterior.g, DOPPLER)
+    profile = np.sqrt(marginal(posterior.g, DOPPLER) * np.diff(edges))  # a weak path tells as much
     profile /= profile.sum(axis=1, keepdims=True)
     densities = _STRAY + (1 - _STRAY) * (sizes <= _SPEEDS) / _SPEEDS
     slow = np.exp(PATHS * np.vecdot(np.log(densities), profile))[:-1].sum(axis=0)

@@ -223,10 +223,9 @@ class Tracker:
         self._thermal = self._thermal * np.clip((found + 1) / (expected + 1), 1 / 2, 2)
 
     def _survey(self, posterior: Posterior) -> list[Survey]:
-        """In every few frames' last pass, and in earlier passes if the ports are imperfect."""
+        """In every pass if the ports are imperfect, and otherwise in every few frames."""
         due = self._ports.imperfect[self._clusters]
-        if not self.passes:
-            due = self._remembered("frames") % _SURVEYS == 0
+        due |= (self._remembered("frames") % _SURVEYS == 0) & (self.passes == 0)
         share = min(_SURVEYS / len(self._window.times), 1)
         return radio.survey(posterior, self._clusters, due & self._ports.exist, share)
 

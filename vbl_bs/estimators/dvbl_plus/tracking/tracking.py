@@ -87,7 +87,8 @@ class Tracking:
         best = either(held, windows, lead + 1)  # the frame's own evidence flatters it by a margin
 
         on_grid = problem.to_users(tree.alive) & (lead < CLEAR)
-        tracks = self._continued(lead, on_grid)
+        rivals = np.where(estimated, alone.log_evidence - self._plain, 0)
+        tracks = self._continued(lead, on_grid, structured=rivals > CLEAR * self._margin)
         spectra = spectra | {user: each for user, each in self.spectra().items() if user in tracks}
         # A user on the grid gets a window only while its gains might stay from frame to frame.
         steady = coherence > 1 / 2 if problem.history else estimated
@@ -95,9 +96,8 @@ class Tracking:
             if user not in tracks and (user in spectra or steady[user]):
                 spectrum = spectra.get(user) or periodogram(alone.X[user, 0], problem.sensing)
                 tracks[user] = first_track(problem, user, alone, spectrum)
-            if user in tracks:
-                rival = alone.log_evidence[user] - self._plain[user]
-                tracks[user] = replace(tracks[user], rival=rival)
+            if user in tracks and not tracks[user].junk[-1]:
+                tracks[user] = replace(tracks[user], rival=rivals[user])
         return Tracked(best, spectra, *self._memory(tracks, tree, on_grid))
 
     def _windows(self, like: Candidate) -> Candidate:
@@ -116,16 +116,18 @@ class Tracking:
         lead[both] = (windows.log_evidence[both] - alone.log_evidence[both]) / self._margin[both]
         return lead
 
-    def _continued(self, lead: Array, on_grid: Array) -> dict[int, Track]:
+    def _continued(self, lead: Array, on_grid: Array, structured: Array) -> dict[int, Track]:
         """The tracks that go on.
 
-        One ends if it clearly trails the tree, or a frame that has refuted it, or if two frames in
-        a row have refuted it. Any other that trails is young, and may catch up.
+        One ends if it clearly trails the tree, or a ``structured`` frame that has refuted it, or if
+        two frames in a row have refuted it. Any other that trails is young, and may catch up.
         """
         tracks = {}
         for tracker in self._trackers:
             for user, track in tracker.tracks().items():
-                beaten = lead[user] < -CLEAR and (track.junk[-1] or on_grid[user])
+                beaten = lead[user] < -CLEAR and (
+                    on_grid[user] or (track.junk[-1] and structured[user])
+                )
                 if lead[user] > -np.inf and not beaten and not track.junk[-2:].all():
                     tracks[user] = track
         return tracks
