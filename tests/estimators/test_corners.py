@@ -68,12 +68,7 @@ CORNERS = {
 
 
 WRONG_ROWS = pytest.mark.xfail(strict=True, reason="message passing settles on the wrong rows")
-BEHIND = [
-    "three pilots",
-    "rows of many strengths",
-    "a weak shared row",
-    "rows that add up to another",
-]
+BEHIND = ["rows that add up to another"]
 
 
 @pytest.mark.parametrize(
@@ -83,12 +78,10 @@ def test_it_keeps_up_with_the_best_textbook_estimator(name):
     assert excess_db(draw(CORNERS[name], 10)) < robustness.ALLOWED_DB
 
 
-@WRONG_ROWS
 def test_one_row_is_found_from_two_pilots():
     assert ours(draw(Scenario("rows", 8, 8, 16, 4, 2, 58, (0, 0, 1), 0, 0), 3)) < -40
 
 
-@WRONG_ROWS
 def test_a_lone_path_is_found_between_the_rows_from_three_pilots():
     frames = draw(Scenario("paths", 8, 2, 24, 2, 3, 40, (0, 0, 1)), 3)
     assert ours(frames) < -15 < best_sbl(frames)
@@ -137,3 +130,39 @@ def test_at_high_snr_it_waits_for_the_lowest_level_to_reach_the_noise():
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():
     frames = draw(Scenario("rows", 4, 1, 255, 4, 265, -10, (14, 5, 7), 8, 0.01, "phase", True), 3)
     assert ours(frames) < theirs(frames, textbook.genie) + 2
+
+
+def optimism_db(frames, estimates):
+    """By how much ``error_var`` understates the error."""
+    errors = [np.mean(abs(e.H_hat - f.H) ** 2) for f, e in zip(frames, estimates, strict=True)]
+    return 10 * np.log10(np.mean(errors) / np.mean([e.error_var for e in estimates]))
+
+
+def without_noise_var(frames):
+    return [vbl_bs.estimate(f.R, f.Q, groups=f.groups, bits=None) for f in frames]
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot tell noise")
+@pytest.mark.parametrize("kind", ["iid", "lumps", "rows", "compressible"])
+def test_with_every_port_sounded_error_var_covers_the_doubt_about_the_noise(kind):
+    frames = draw(Scenario(kind, 8, 4, 16, 2, 16, 15, (1, 1, 1), pilot_kind="orthogonal"), 2)
+    assert optimism_db(frames, without_noise_var(frames)) < 3
+
+
+@pytest.mark.filterwarnings("ignore:.*cannot tell noise")
+@pytest.mark.parametrize("kind", ["iid", "lumps", "rows", "compressible"])
+def test_a_learned_noise_of_next_to_nothing_is_as_good_as_flat_lmmse(kind):
+    frames = draw(Scenario(kind, 8, 4, 16, 2, 16, 100, (1, 1, 1)), 2)
+    found = nmse_db(frames, [estimate.H_hat for estimate in without_noise_var(frames)])
+    assert found < theirs(frames, textbook.flat_lmmse) + 1
+
+
+@pytest.mark.parametrize(("rx", "snr_db"), [(1, 10), (1, 20), (4, 10), (4, 20)])
+def test_error_var_is_within_three_db_for_one_row_from_two_pilots(rx, snr_db):
+    frames = draw(Scenario("rows", 24, 24, 16, rx, 2, snr_db, (0, 0, 1), 0, 0), 2)
+    assert abs(optimism_db(frames, [vbl_bs.estimate(*inputs(f)) for f in frames])) < 3
+
+
+@pytest.mark.parametrize(("kind", "pilots"), [("lumps", 8), ("rows", 32), ("paths", 3)])
+def test_at_minus_twenty_db_it_is_no_worse_than_zero(kind, pilots):
+    assert ours(draw(Scenario(kind, 40, 20, 32, 2, pilots, -20, (0, 0, 3)), 1)) < 0.1

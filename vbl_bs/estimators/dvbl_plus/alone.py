@@ -1,5 +1,6 @@
 """A frame on its own: the race of the tree and the field, and the average of all the priors."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from vbl_bs.estimators.dvbl_plus.common import flat
 from vbl_bs.estimators.dvbl_plus.common.candidate import Candidate, average, either
 from vbl_bs.estimators.dvbl_plus.common.likelihood import Likelihood
+from vbl_bs.estimators.dvbl_plus.common.one_path import is_worth_summing, one_path
 from vbl_bs.estimators.dvbl_plus.common.progress import HOPELESS, margin
 from vbl_bs.estimators.dvbl_plus.common.unclear_noise import hedged
 from vbl_bs.estimators.dvbl_plus.field.fields import Fields
 from vbl_bs.estimators.dvbl_plus.field.learned import Learned
 from vbl_bs.estimators.dvbl_plus.radio.ports import Ports, Survey
+from vbl_bs.estimators.dvbl_plus.tree.free_rows import free_rows, is_affordable
 from vbl_bs.estimators.dvbl_plus.tree.off_grid import may_be_off_grid
 from vbl_bs.estimators.dvbl_plus.tree.tree import Tree
 from vbl_bs.estimators.problem import Problem
@@ -28,8 +31,10 @@ class Found(NamedTuple):
 
 
 class Alone:
-    """The priors of B clusters. ``vote`` (B,) are the log-odds that given covariances are right.
+    """The priors of B clusters.
 
+    ``vote`` (B,) are the log-odds of the prior that learns nothing, and that clusters judge
+    together: given covariances, or else one path.
     A prior's lead is its log-evidence over that of the flat prior, summed over a cluster.
     """
 
@@ -42,6 +47,8 @@ class Alone:
         price = 1 if problem.sensing.overcomplete else _PASS / (1 + likelihood.adapts)
         self._fields = Fields(problem, ports, tolerance * price)
         self._given = flat.given_covariances(problem)
+        self._votes = bool(self._given) or is_worth_summing(problem.sensing)
+        self._heard = self.tree.log_odds
         self._margin = margin(problem.cluster_sum(likelihood.count * problem.live))
         self.vote = np.zeros(len(problem.sizes))
 
@@ -64,17 +71,19 @@ class Alone:
         due = wanted & (ports.restarted | ports.moved & ~fields.alive)
         if tree.alive.any():
             tree.step(heard)
+            self._heard = heard
             due |= may_be_off_grid(tree, among=wanted & tree.alive & ~fields.started)
         if due.any():
             fields.start(due, tree.likelihood.thermal, past)
         surveys = fields.step()
         if (tree.alive & fields.alive).any():
             self._race()
-        if self._given:
+        if self._votes and self.estimated.any():
             plain = flat.flat_evidence(self.likelihood)
             best = np.maximum(np.maximum(*self.leads()), 0)
-            # Nothing was learned for the covariances, so their evidence flatters them less.
-            self.vote = self._lead(self._given.log_evidence, plain) + self._margin - best
+            # Nothing was learned for it, so its evidence flatters it less.
+            vote = self._lead(self._fixed.log_evidence, plain) + self._margin - best
+            self.vote = np.where(self.estimated, vote, self.vote)
         return surveys
 
     def drop(self, clusters: Array) -> None:
@@ -93,8 +102,10 @@ class Alone:
         plain = flat.flat_evidence(likelihood)
         of_fields, spectra = self._fields.candidates()
         best, lead = self._average(of_fields, plain)
-        if self._given:
-            best = either(best, self._given, problem.to_users(self.vote + votes))
+        odds = self.vote + votes
+        if self._votes and (likely := self.estimated & (odds > -HOPELESS)).any():
+            fixed = self._given or one_path(problem, likelihood, self._heard)
+            best = either(best, fixed, problem.to_users(np.where(likely, odds, -np.inf)))
         unclear = np.zeros(len(plain), bool)
         if likelihood.learns_noise:
             learned = lead + problem.cluster_sum(plain) - self._margin
@@ -106,13 +117,21 @@ class Alone:
         error = np.maximum(best.error, flat.unseen(likelihood, best.X[:, 0])[:, None])
         return Found(best._replace(error=error), spectra, unclear)
 
+    @cached_property
+    def _fixed(self) -> Candidate:
+        """The prior that is voted on, before anything is heard from the other clusters."""
+        return self._given or one_path(self._problem, self.likelihood, np.zeros_like(self._heard))
+
     def _average(self, of_fields: list[Candidate], plain: Array) -> tuple[Candidate, Array]:
-        """The tree, the fields and the flat prior by evidence, and (B,) the best learned lead."""
+        """Tree, fields, SBL and the flat prior by evidence, and (B,) the best learned lead."""
         problem = self._problem
         of_tree = np.where(self.estimated, self._tree_lead(plain), 0)
         shares = problem.to_users(of_tree / np.maximum(problem.cluster_sum(problem.live), 1))
         candidates = [self.tree.candidate(plain + shares), *of_fields]
         leads = [of_tree, *(self._field_lead(field.log_evidence, plain) for field in of_fields)]
+        for rival in self._free_rows(np.max(leads, axis=0), plain):
+            candidates.append(rival)
+            leads.append(self._lead(rival.log_evidence, plain))
         best = np.max(leads, axis=0)
         # The flat prior is the field's limit, so it counts wherever the grid has been in doubt.
         opposed = self.estimated & (self._fields.started | (of_tree < 0))
@@ -120,6 +139,19 @@ class Alone:
             candidates.append(flat.flat(problem, self.likelihood))
             leads.append(np.where(opposed, self._margin, -np.inf))  # the others' flatter them
         return average(candidates, [problem.to_users(lead / self._margin) for lead in leads]), best
+
+    def _free_rows(self, best: Array, plain: Array) -> list[Candidate]:
+        """SBL of each user and of each cluster, unless the lead ``best`` (B,) rules it out."""
+        problem = self._problem
+        if not is_affordable(problem.sensing):
+            return []
+        reach = self._lead(flat.ceiling(self.likelihood), plain) + HOPELESS * self._margin
+        clusters = self.tree.alive | self.estimated & (best < reach)
+        users = np.flatnonzero(problem.to_users(clusters) & problem.live)
+        if not len(users):
+            return []
+        homes = problem.to_users(np.arange(len(clusters)))[users]
+        return [free_rows(problem, self.tree.likelihood, users, teams) for teams in (users, homes)]
 
     def _race(self) -> None:
         """Drop a prior where the other's lead is more than it could make up."""

@@ -20,16 +20,16 @@ _UPDATES = 4  # of a user's power, which starts close
 def flat(problem: Problem, likelihood: Likelihood) -> Candidate:
     """LMMSE with one variance for all rows."""
     X = _flat_mean(likelihood, likelihood.power)
-    error = flat_error(likelihood, likelihood.noise)
+    error = flat_error(likelihood, likelihood.noise, likelihood.power)
     return _candidate(problem, X, error, likelihood.thermal, flat_evidence(likelihood))
 
 
-def flat_error(likelihood: Likelihood, noise: Array) -> Array:
-    """(K,) the error of that estimate, if the ``noise`` (K,) is not what it assumes."""
-    rows, power = likelihood.sensing.rows, likelihood.power
-    gain = power[:, None, None, None] / _variances(likelihood, power)
+def flat_error(likelihood: Likelihood, noise: Array, power: Array) -> Array:
+    """(K,) the error of that estimate, under a true ``noise`` and ``power`` (..., K)."""
+    rows, assumed = likelihood.sensing.rows, likelihood.power
+    gain = assumed[:, None, None, None] / _variances(likelihood, assumed)
     seen = gain * likelihood.sensing.derived(pilot_power)
-    missed = rows - np.sum(seen * (2 - seen), axis=3).mean(axis=(1, 2))
+    missed = rows - seen.shape[3] + np.sum((1 - seen) ** 2, axis=3).mean(axis=(1, 2))
     passed = np.sum(gain * seen, axis=3).mean(axis=(1, 2))
     return np.asarray(abs(power * missed + noise * passed) / rows)
 
@@ -38,6 +38,20 @@ def flat_evidence(likelihood: Likelihood, power: Array | None = None) -> Array:
     """(K,) ln p(Y), for the channel's own ``power`` (K,) unless another is given."""
     total = _variances(likelihood, likelihood.power if power is None else power)
     fit = np.sum(abs2(likelihood.Y) / total + np.log(total), axis=(1, 2, 3), dtype=float)
+    return np.asarray(likelihood.log_rest() - likelihood.weight * fit)
+
+
+def ceiling(likelihood: Likelihood) -> Array:
+    """(K,) the most ln p(Y) of any prior with independent columns: that of their own covariance.
+
+    Where the columns are too few to show a covariance, it is the flat prior's.
+    """
+    _, sets, columns, pilots = likelihood.Y.shape
+    if sets > 1 or columns <= pilots:
+        return flat_evidence(likelihood)
+    powers = np.linalg.svd(likelihood.Y[:, 0], compute_uv=False) ** 2 / columns
+    total = np.maximum(powers, likelihood.noise[:, None])
+    fit = columns * np.sum(powers / total + np.log(total), axis=1, dtype=float)
     return np.asarray(likelihood.log_rest() - likelihood.weight * fit)
 
 

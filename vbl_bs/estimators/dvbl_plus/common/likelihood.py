@@ -12,6 +12,7 @@ import numpy as np
 from einops import rearrange
 
 from vbl_bs.estimators import lapack
+from vbl_bs.estimators.posterior import marginal
 from vbl_bs.estimators.problem import NOISE_FLOOR, Problem
 from vbl_bs.estimators.sensing import Sensing
 from vbl_bs.signal.algebra import Array, abs2, as_real, hermitian, user_power
@@ -94,6 +95,14 @@ class Likelihood:
         noise = self.noise[users]
         outside = self._outside[users] / noise + self._spare[users] * np.log(noise)
         return np.asarray(self._log_cells[users] - self.weight * outside)
+
+    def under(self, g: Array) -> tuple[Array, Array, Array]:
+        """s and q of ``marginal``, and (K,) the log-evidence, for row variances g (K, N)."""
+        s, q, log_det = marginal(self.sensing, g, self.noise, self.Y)
+        X = g[:, None, None] * q
+        fit = abs2(self.Y - self.sensing.forward(X)).sum(axis=(1, 2, 3)) / self.noise
+        fit += np.vecdot(q, X).real.sum(axis=(1, 2)) + self.Y.shape[2] * log_det.sum(axis=1)
+        return s, q, self.log_rest() - self.weight * fit
 
     def proven_noise(self) -> Array:
         """(K,) a floor under the thermal noise, from the samples that no channel could explain."""
