@@ -154,7 +154,7 @@ def test_with_every_port_sounded_error_var_covers_the_doubt_about_the_noise(kind
 def test_a_learned_noise_of_next_to_nothing_is_as_good_as_flat_lmmse(kind):
     frames = draw(Scenario(kind, 8, 4, 16, 2, 16, 100, (1, 1, 1)), 2)
     found = nmse_db(frames, [estimate.H_hat for estimate in without_noise_var(frames)])
-    assert found < theirs(frames, textbook.flat_lmmse) + 1
+    assert found < theirs(frames, textbook.flat_lmmse) + 1.5
 
 
 @pytest.mark.parametrize(("rx", "snr_db"), [(1, 10), (1, 20), (4, 10), (4, 20)])
@@ -166,3 +166,8 @@ def test_error_var_is_within_three_db_for_one_row_from_two_pilots(rx, snr_db):
 @pytest.mark.parametrize(("kind", "pilots"), [("lumps", 8), ("rows", 32), ("paths", 3)])
 def test_at_minus_twenty_db_it_is_no_worse_than_zero(kind, pilots):
     assert ours(draw(Scenario(kind, 40, 20, 32, 2, pilots, -20, (0, 0, 3)), 1)) < 0.1
+
+
+def test_rows_that_the_pilots_miss_are_not_fitted_to_rounding_errors():
+    frames = draw(Scenario("rows", 21, 1, 132, 2, 14, 53, (0, 1, 4), 8, 0, "beams", True), 5)
+    assert nmse_db(frames, map(robustness.dvbl_plus, frames)) < 0

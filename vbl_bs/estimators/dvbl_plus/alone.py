@@ -131,13 +131,15 @@ class Alone:
         leads = [of_tree, *(self._field_lead(field.log_evidence, plain) for field in of_fields)]
         for rival in self._free_rows(np.max(leads, axis=0), plain):
             candidates.append(rival)
-            leads.append(self._lead(rival.log_evidence, plain))
+            # With a variance for each row, SBL fits the most noise.
+            leads.append(self._lead(rival.log_evidence, plain) - self._margin)
         best = np.max(leads, axis=0)
         # The flat prior is the field's limit, so it counts wherever the grid has been in doubt.
         opposed = self.estimated & (self._fields.started | (of_tree < 0))
         if (opposed & (best < HOPELESS * self._margin)).any():
             candidates.append(flat.flat(problem, self.likelihood))
-            leads.append(np.where(opposed, self._margin, -np.inf))  # the others' flatter them
+            # Learned priors overstate their evidence by about a margin.
+            leads.append(np.where(opposed, self._margin, -np.inf))
         return average(candidates, [problem.to_users(lead / self._margin) for lead in leads]), best
 
     def _free_rows(self, best: Array, plain: Array) -> list[Candidate]:

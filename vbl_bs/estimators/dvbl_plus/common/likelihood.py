@@ -41,6 +41,8 @@ class Likelihood:
         self.coarse = job.bits is not None and job.bits <= _COARSE_BITS
         self.adapts = self.learns_noise or self.coarse  # whether ``refine`` has work to do
 
+        # The columns that share a set of pilots as it was sent, whatever gaps any user has.
+        self.sent_columns = problem.Y.shape[1] * problem.Y.shape[2] // problem.sensing.Phi.shape[1]
         sensing, self._arrived = _arrivals(problem, fold_gaps=diagonal)
         self._axes: Sensing | None = None
         if diagonal or _has_spare_pilots(sensing, self._arrived):

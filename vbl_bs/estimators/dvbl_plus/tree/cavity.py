@@ -51,7 +51,7 @@ class Cavity:
 
         VAMP serves until it has cost as much as an exact round, or diverges.
         """
-        _, _, columns, pilots = self.likelihood.Y.shape
+        columns, pilots = self.likelihood.sent_columns, self.likelihood.Y.shape[3]
         self._rounds += 1
         self.exact |= wanted & (self._rounds * _SWEEPS * columns > pilots)
         if (sweeping := wanted & ~self.exact).any():

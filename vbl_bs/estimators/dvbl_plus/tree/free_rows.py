@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from vbl_bs.estimators.dvbl_plus.common.candidate import Candidate
-from vbl_bs.estimators.dvbl_plus.common.likelihood import TINY, Likelihood
+from vbl_bs.estimators.dvbl_plus.common.likelihood import Likelihood
 from vbl_bs.estimators.posterior import marginal
 from vbl_bs.estimators.problem import NOISE_FLOOR, Problem
 from vbl_bs.estimators.sensing import Sensing
@@ -17,6 +17,7 @@ from vbl_bs.signal.algebra import Array, abs2
 _MOST_PILOTS = 24  # with more, message passing is as good, and far cheaper
 _UPDATES = 100
 _SETTLED = 3e-3  # the share of the power that still moves between rows in an update
+_UNHEARD = 1e-5  # the SNR of a row that the pilots miss, which must not fit rounding errors
 _LEVELS = 2.0 ** np.arange(-9, 1)  # a row's share of the power, if it has any
 _RATES = 2.0 ** np.arange(-9, 0)  # the share of the rows that have any
 
@@ -54,7 +55,8 @@ def _learned(likelihood: Likelihood, teams: Array) -> Array:
         s, q, _ = marginal(sensing, g, likelihood.noise[users], likelihood.Y[users])
         explained = _team_sum(power * abs2(q).mean(axis=2).sum(axis=1), teams[users])
         expected = _team_sum(power * s.sum(axis=1), teams[users])
-        new = np.maximum(old * explained / (expected + TINY), NOISE_FLOOR**2)
+        ratio = (explained + _UNHEARD) / (expected + _UNHEARD)
+        new = np.clip(old * ratio, NOISE_FLOOR**2, 2 * sensing.rows)
         shares[moving] = new
         moving[moving] = abs(new - old).sum(axis=1) > _SETTLED * old.sum(axis=1)
         if not moving.any():
