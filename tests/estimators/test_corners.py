@@ -67,7 +67,7 @@ CORNERS = {
 }
 
 
-WRONG_ROWS = pytest.mark.xfail(strict=True, reason="message passing settles on the wrong rows")
+WRONG_ROWS = pytest.mark.xfail(strict=True, reason="rows that the pilots cannot tell apart")
 BEHIND = ["rows that add up to another"]
 
 
@@ -87,13 +87,13 @@ def test_a_lone_path_is_found_between_the_rows_from_three_pilots():
     assert ours(frames) < -15 < best_sbl(frames)
 
 
-@WRONG_ROWS
+@pytest.mark.xfail(strict=True, reason="priors that hear no other cluster keep some weight")
 def test_clusters_do_not_confirm_each_others_guess_between_two_similar_rows():
     frames = draw(Scenario("blocks", 6, 4, 19, 1, 2, 35, (1, 0, 0), 0, 0), 10)
     assert ours(frames) < best_sbl(frames) - 5
 
 
-@WRONG_ROWS
+@pytest.mark.xfail(strict=True, reason="the vote on one path gains only about 1 dB")
 def test_clusters_with_two_samples_each_choose_their_model_together():
     frames = draw(Scenario("rows", 15, 15, 20, 1, 2, 32, (0, 0, 1)), 5)
     assert ours(frames) < ours(frames, exchange=False) - 2
@@ -109,7 +109,7 @@ def test_a_tree_that_starts_behind_on_blocks_of_rows_is_given_time():
     assert ours(frames) < theirs(frames, textbook.genie) + 2
 
 
-@pytest.mark.xfail(strict=True, reason="the tree stops early")
+@pytest.mark.xfail(strict=True, reason="it misses this bound by under 0.1 dB")
 def test_a_tree_is_not_dropped_while_its_lowest_level_overshoots():
     frames = draw(Scenario("blocks", 7, 2, 250, 1, 34, 49, (4, 1, 0), 4, 0.01, "binary"), 4)
     assert excess_db(frames) < robustness.ALLOWED_DB
@@ -126,7 +126,7 @@ def test_at_high_snr_it_waits_for_the_lowest_level_to_reach_the_noise():
     assert ours(frames) < theirs(frames, textbook.genie) + 0.5
 
 
-@pytest.mark.xfail(strict=True, reason="the tree stops early")
+@pytest.mark.xfail(strict=True, reason="it misses this bound by under 0.1 dB")
 def test_a_faint_channel_is_not_left_after_its_first_small_steps():
     frames = draw(Scenario("rows", 4, 1, 255, 4, 265, -10, (14, 5, 7), 8, 0.01, "phase", True), 3)
     assert ours(frames) < theirs(frames, textbook.genie) + 2
