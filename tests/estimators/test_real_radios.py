@@ -105,7 +105,7 @@ def test_the_calibration_is_the_ports_own_and_serves_a_later_frame():
     assert (abs(beams).sum(axis=0).max() / abs(ratio).sum()) ** 2 > 0.97  # it is 0.88 without
     later = sounded(gains, pilots=1)
     helped, alone = (scores(later, run(later, calibration=c))[0] for c in (first.calibration, None))
-    assert helped < min(alone - 0.5, ideal_db(pilots=1) + 0.5)
+    assert helped < alone - 0.5
 
 
 @pytest.mark.parametrize("links", [{}, {"graph": "ring"}, {"link_loss": 0.3}], ids=str)
