@@ -66,11 +66,20 @@ MOTION = {
     "predicting": WALKING | {"predict": 1},
     "designed": WALKING | {"pilot_kind": "designed"},
 }
+PORTS = {"port_phase_deg": 20, "port_gain_db": 1, "port_delay_ns": 3}
+DRIFT = {"sounding_phase_deg": 180, "sounding_timing_ns": 30, "sounding_gain_db": 1}
+RADIO = {
+    "unequal ports": PORTS,
+    "unknown ports": PORTS | {"port_phase_deg": 180},
+    "comb": {"comb": 2},
+    "8 horizons": WALKING | {"predict": [n / 8 for n in range(1, 9)]},
+    "real radio": WALKING | PORTS | DRIFT | {"lost_reports": 0.1, "predict": 1},
+}
 BASELINES = ("sbl", "msbl")  # for each user, and for each cluster
 NR_BASELINES = ("lmmse", "omp")
 ALGORITHMS = {name: {"algorithm": name} for name in (*BASELINES, *registry.names())}
-CASES = ALGORITHMS | FEATURES | MOTION
-NR_CASES = ["dvbl-plus", "ls", *NR_BASELINES, "blind", "1 bit", *MOTION]
+CASES = ALGORITHMS | FEATURES | MOTION | RADIO
+NR_CASES = ["dvbl-plus", "ls", *NR_BASELINES, "blind", "1 bit", *MOTION, *RADIO]
 # The other cases take many minutes on the big sizes: ask for them with --case.
 USUAL = {
     "200-users": ["dvbl-plus", "dvbl", "ls", *NR_BASELINES, *FEATURES, *MOTION],
@@ -162,7 +171,7 @@ def doors(sizes: list[str], cases: list[str]) -> None:
         print(f"| case | `estimate` | {versus} | warm station | cold `run` | `sweep` |")
         print("|---|---|---|---|---|---|---|")
         baselines = [1e3 * warm("estimate", scenario | CASES[b], min(count, 8)) for b in names]
-        for case in cases or USUAL.get(size, CASES):
+        for case in cases or USUAL.get(size, ALGORITHMS | FEATURES | MOTION):
             cells = through_every_door(keys_of(scenario, case), count)
             own, *others = (f"{ms:,.1f} ({megabytes:.0f})" for ms, megabytes in cells)
             ratios = [f"{baseline / cells[0][0]:.2f}" for baseline in baselines]

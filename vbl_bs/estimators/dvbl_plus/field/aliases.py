@@ -16,8 +16,8 @@ from vbl_bs.signal.algebra import Array
 
 PATHS = 10.0  # the independent paths that a spectrum counts for, where it must choose an alias
 _GAP = 1 / 8  # of the period: a stretch that is wider than the gaps within a cluster of paths
-_EARLY = 3.0  # so much rarer is a path before the receiver's timing than one as far after it
-_MIRRORED = 4  # nats of odds against data with the other sign of delay
+_EARLY = 5.0  # so much rarer is a path before the receiver's timing than one as far after it
+_MIRRORED = 8.0  # nats of odds against data with the other sign of delay
 _TAIL = 1.2  # periods, from which a path shows at the start again and not in the gap before it
 _EMPTY = 1e-4  # a share of the power that is as good as none
 _STARTS = np.arange(-96, 33) / 64  # of the stretch, in periods

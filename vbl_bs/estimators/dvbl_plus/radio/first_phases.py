@@ -44,7 +44,8 @@ def _strongest_taps(channel: Array) -> Array:
     taps = rearrange(fft.fft(channel, axis=0), "delay rx port -> (delay rx) port")
     strengths = np.linalg.norm(taps, axis=1, keepdims=True)
     strongest = np.argsort(-strengths[:, 0])[:_TAPS]
-    return np.asarray(taps[strongest] * strengths[strongest] / (strengths.max() ** 2 + TINY))
+    weighted = taps[strongest] * strengths[strongest] / (strengths.max() ** 2 + TINY)
+    return np.pad(weighted, ((0, _TAPS - len(weighted)), (0, 0)))  # users' combs may differ
 
 
 def _sharpness(taps: Array, grid: Grid) -> Array:

@@ -54,7 +54,8 @@ def unaliased(posterior: Posterior, rotation: Array, window: Window, times: Arra
     densities = _STRAY + (1 - _STRAY) * (sizes <= _SPEEDS) / _SPEEDS
     slow = np.exp(PATHS * np.vecdot(np.log(densities), profile))[:-1].sum(axis=0)
     evenness = abs2(np.exp(2j * np.pi * window.times / window.interval).mean())
-    aliased = evenness * _FASTER / (_FASTER + slow)
+    # Half way between frames an alias has the other sign, so it counts twice.
+    aliased = evenness * np.minimum(2 * _FASTER / (_FASTER + slow), 1)
     return np.asarray(1 - aliased[:, None] * np.sin(np.pi * times / window.interval) ** 2)
 
 

@@ -21,6 +21,7 @@ _MISSED = 3.0  # the white power that a first spectrum gets, over its frame's er
 _DOPPLERS = 16  # cells, at least. Fewer cost a walking user 0.3 dB, and more gain nothing
 _SPARE_DELAYS = 12  # cells beyond one for each bin, which go where the power is
 _CROWDED = 3.0  # the cells that one must deserve before they move, as a move blurs the spectrum
+_SLOWER = 0.3  # nats that the fastest shift loses in each frame, which one pass easily restores
 _BOLDEST, _SHARPEST = 2.0, 1.2  # bounds on what one frame does to a Doppler spectrum
 # Cycles a frame, with equal power between them: a speed is as likely to be of any magnitude.
 _FIRST_DOPPLERS = np.array([[-16, -4, -1, 1, 4, 16]]) / 32
@@ -93,5 +94,8 @@ def _forgotten(g: Array, dopplers: Array, misfit: float) -> Array:
     power = np.float32(np.clip(1 / misfit, 1 / _BOLDEST, _SHARPEST))
     spans = widths([dopplers])[0, :, None, None, None]
     total = g.sum(axis=0)
-    g = (g / total / spans + TINY) ** power * spans
+    # Where the frames cannot tell a shift from its alias, this leaves the slower one in the end.
+    speeds = abs(dopplers[0, 1:] + dopplers[0, :-1]) / np.ptp(dopplers)
+    slower = np.exp(-_SLOWER * speeds).astype(np.float32)[:, None, None, None]
+    g = (g / total / spans + TINY) ** power * (spans * slower)
     return np.asarray(g * (total / g.sum(axis=0)))

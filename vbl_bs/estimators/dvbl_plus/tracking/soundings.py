@@ -40,10 +40,12 @@ class Soundings:
             np.exp((gain + 1j * phase)[..., None] + 1j * timing[..., None] * self._across)
         )
 
-    def ahead(self, times: Array) -> Array:
-        """(K, times, S) the last sounding's factors, turned on as far as its phase is steady."""
-        angles = self.steady_rotation()[:, None, None] * times[:, None]
-        return np.asarray(self.factors()[:, -1:] * np.exp(1j * angles))
+    def ahead(self, times: Array, heard: Array) -> Array:
+        """(K, times, S) the factors of the last sounding that was ``heard`` (K, W), turned on."""
+        last = np.argmax(heard * np.arange(1, heard.shape[1] + 1), axis=1)
+        angles = self.steady_rotation()[:, None] * (times - self._times[last, None])
+        factors = self.factors()[np.arange(len(last)), last]
+        return np.asarray(factors[:, None] * np.exp(1j * angles)[..., None])
 
     def steady_rotation(self) -> Array:
         return np.asarray(self.rotation * (self._scatter < _STEADY))

@@ -191,8 +191,9 @@ class Tracker:
         error = self._error_of(X, posterior, times) + (aliased + self._untested)[:, None]
         self._error = error[:, 0]
 
+        heard = posterior.total(np.ones(1))[:, 0] > 0
         unit = np.where(problem.unit > 0, problem.unit, np.inf)[self.users]
-        factors = soundings.ahead(times) * (self._power**0.5 / unit)[:, None, None]
+        factors = soundings.ahead(times, heard) * (self._power**0.5 / unit)[:, None, None]
         X = X * factors.astype(X.dtype)[..., None, None]
         noise = self._thermal / np.where(problem.scale > 0, problem.scale, 1)[self.users] ** 2
         candidate = Candidate(X, error * abs2(factors[:, :, 0]), noise, self.evidence)

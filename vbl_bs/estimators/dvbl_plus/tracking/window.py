@@ -12,8 +12,9 @@ _SHORTEST, _LONGEST = 4, 16  # frames
 
 def length(problem: Problem) -> int:
     """The frames of a full window."""
-    sounded = problem.sensing.column_energy.any(axis=2).sum(axis=1).max()
-    slots = problem.Y.shape[1] * sounded // problem.sensing.Phi.shape[1]
+    slots = problem.Y.shape[1]
+    if len(problem.sensing.Phi) == 1:  # users' own pilots would tie it to who shares the node
+        slots = round(slots * problem.sensing.column_energy.any(axis=2).mean())
     pilots = min(problem.sensing.pilots, problem.sensing.rows)
     return int(np.clip(SAMPLES // (slots * pilots), _SHORTEST, _LONGEST))
 
