@@ -203,7 +203,7 @@ def test_the_m_step_raises_the_dense_evidence(name):
         surprises.append(sum(case.surprise(0, user, spectrum.g) for user in range(USERS)))
         posterior = case.posterior(spectrum.g)
         found = posterior.energy(posterior.z), posterior.sensitivity(), np.ones((TEAMS, USERS))
-        spectrum.learn(sums_of(posterior, *found), ANTENNAS * case.linear.room)
+        spectrum.learn(sums_of(posterior, *found), ANTENNAS * posterior.room())
         g = spectrum.g
     assert (np.diff(surprises) < 0).all()
 

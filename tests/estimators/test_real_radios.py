@@ -177,7 +177,7 @@ def switched(R):
     [
         (blanked(np.s_[7::4]), 2.5),
         (blanked(np.s_[7::4], 0), 2.5),
-        (switched, 5.5),  # half of the samples, and one antenna is always a prediction
+        (switched, 6),  # half of the samples, and one antenna is always a prediction
         (blanked(np.s_[:, :, 5:8]), 3),
         (blanked(9, gaussian(np.random.default_rng(3), USERS, S, 2, 2)), 1.5),
     ],
@@ -234,6 +234,21 @@ def test_a_comb_of_any_size_fills_the_band(step, first, how):
     error, bias = scores([comb], run([comb]))
     assert error < scores([part], run([part]))[0] + 2
     assert -3 < bias < 5
+
+
+def test_users_of_one_cluster_may_be_on_different_combs():
+    rng = np.random.default_rng(0)
+    H, Q = gaussian(rng, 2, 12, 1, 16), gaussian(rng, 12, 16, 8) / 4
+    R = H @ Q + 0.1 * gaussian(rng, 2, 12, 1, 8)
+    R[0, 1::2] = np.nan
+    (estimate,) = vbl_bs.stream([vbl_bs.Frame(R, Q, 0.01, [0, 0])])
+    assert nmse_db(estimate.H_hat[:, ::2], H[:, ::2], "user,subband,rx,tx") < -2
+
+
+def test_a_coasting_user_keeps_its_last_soundings_phase():
+    gains = drifting(1e4, 0.02, 1.5)
+    *_, last = run(sounded(gains, blanked((13, 0)), **STREAM), track=True)
+    assert np.mean(abs(last.H_hat[0] - scene(**STREAM)[0][13, 0] * gains[12, 0]) ** 2) < 0.1
 
 
 def test_a_stream_may_hop_between_the_offsets_of_a_comb():

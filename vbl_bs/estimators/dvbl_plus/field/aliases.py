@@ -58,7 +58,7 @@ class Aliases(NamedTuple):
         chances = (1 - tail) * chances + tail * np.roll(chances, 1, axis=2)
         return cls(chances, _STARTS[weights.argmax(axis=1)] / step)
 
-    def turns(self, shift: int) -> Array:
+    def factors(self, shift: int) -> Array:
         """(K, G) the mean factor that the aliases give a cell, ``shift`` subbands from a tooth."""
         step = self.chances.shape[2]
         return np.asarray(self.chances @ np.exp(2j * np.pi * np.arange(step) * shift / step))

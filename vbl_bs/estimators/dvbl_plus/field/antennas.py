@@ -50,6 +50,6 @@ def by_antenna(posterior: Posterior, weight: float) -> tuple[Posterior, Array]:
         sums = sums_of(
             posterior, energy, posterior.sensitivity(), np.full((users, antennas), weight)
         )
-        spectrum.learn(sums, linear.room * weight, team=False)
+        spectrum.learn(sums, posterior.room() * weight, team=False)
         posterior = Posterior(linear, lattice, spectrum.g, y, noise, seed=number)
     return posterior, beams

@@ -71,7 +71,7 @@ class Factor:
                 setattr(part, name, value[teams])
         return part
 
-    def update(self, sums: Sums, scale: Array, room: float, stride: Array) -> tuple[Array, Array]:
+    def update(self, sums: Sums, scale: Array, room: Array, stride: Array) -> tuple[Array, Array]:
         """A step of Fisher scoring. Returns the factor's change, and that of the samples' variance.
 
         The spectrum has grown by ``scale`` since the ``sums`` were taken. ``room`` is the most
@@ -80,7 +80,7 @@ class Factor:
         old, stiffness = self._coefficients, self._stiffness
         explained, freedom, curvature = map(self._gather, sums[:3])
         # The angles of one Doppler and delay compete for the same pilots.
-        load = np.minimum(freedom * np.float32(self.knots[0] * self.knots[1] / room), 1)
+        load = np.minimum(freedom * (self.knots[0] * self.knots[1] / room), 1)
         curvature = np.maximum(curvature, freedom * load)
         known = stiffness + freedom
         ratio = (stiffness * self._centre / old + explained / scale) / known
@@ -124,7 +124,7 @@ def factors_for(lattice: Lattice, kinds: Sequence[Kind]) -> list[Factor]:
 
 
 def learn(
-    factors: Sequence[Factor], sums: Sums, room: float, stride: Array
+    factors: Sequence[Factor], sums: Sums, room: Array, stride: Array
 ) -> tuple[Array, Array, Array]:
     """Update the factors in turn, each on what those before it have left unexplained.
 

@@ -15,7 +15,7 @@ from vbl_bs.estimators.dvbl_plus.radio.ports import Ports, Survey
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
-_PIECE = 512  # samples of a piece of the band. Its factorisation then costs a third of a pass
+_PIECE = 512  # samples of a piece of the band. Its factorisation would otherwise outgrow the rest
 _BATCH = 2**20  # cells of the spectra that are learned together
 
 
@@ -97,7 +97,7 @@ class Fields:
             return [], {}
         Y = self._problem.Y
         shape = len(Y), 1, *Y.shape[1:3], self._problem.sensing.rows
-        full, white = (Candidate.absent(shape, self._likelihood.Y.dtype) for _ in range(2))
+        full, delays_only = (Candidate.absent(shape, self._likelihood.Y.dtype) for _ in range(2))
         spectra: dict[int, Learned] = {}
         for field in self._batches:
             users = field.users.ravel()
@@ -105,9 +105,9 @@ class Fields:
             full.fill(users, candidate)
             spectra.update(zip(users.tolist(), learned, strict=True))
             doubt = margin(self._likelihood.count[field.users].sum(axis=1))
-            if plain := field.white(least=field.evidence.sum(axis=1) - HOPELESS * doubt):
-                white.fill(users, plain)
-        return [full, white], spectra
+            if simpler := field.delays_only(least=field.evidence.sum(axis=1) - HOPELESS * doubt):
+                delays_only.fill(users, simpler)
+        return [full, delays_only], spectra
 
     @cached_property
     def _likelihood(self) -> Likelihood:

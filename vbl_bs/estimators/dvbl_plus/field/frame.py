@@ -37,7 +37,10 @@ _KINDS = (
     Kind(column=NARROW, row=FREE),
     Kind(delay=FREE, column=FREE, row=FREE, stiffness=STIFF),
 )
-_LAG = 2.0  # what is still to be learned lies in weak cells, which weigh more in the error
+_ERROR_EXPONENT = 2.0  # what is still to be learned lies in weak cells, which weigh most in it
+# Scoring falls short, so it is over-relaxed. Before the cells move, a lone user bears less.
+_STRIDE, _FOCUSED_STRIDE = 1 / DAMPING, 1 / DAMPING**2
+_FASTEST = 1 / 4  # of the gain still to come, that a pass takes however many the samples
 _QUIET = 0.02  # the lowest noise to start from, as it rises only slowly
 
 
@@ -84,7 +87,7 @@ class Field:
         # With fewer samples to a bin, a pass gains less of all that is still to come.
         aperture = lattice.aperture
         sampled = likelihood.sensing.pilots / aperture.bins / aperture.polarisations
-        self._tolerance = tolerance * min(sampled**0.5, 1 / 4)
+        self._tolerance = tolerance * min(sampled**0.5, _FASTEST)
 
     def of(self, teams: Array) -> Field:
         """The field of some ``teams`` (B,) bool, which goes on apart from the rest."""
@@ -123,9 +126,11 @@ class Field:
         gains = gains if gains is None or len(gains) == 1 else gains.repeat(users, axis=0)
         posterior = Posterior(linear, lattice, g, y, noise)
 
-        ratio = posterior.power_ratio()[:, 0] ** _LAG
+        ratio = posterior.power_ratio()[:, 0] ** _ERROR_EXPONENT
         # With delays to tell paths apart, two antennas gain nothing from spectra of their own.
-        if y.shape[2] > 1 + (self._band.width > 1) and noise.shape[2] == 1:
+        enough_antennas = y.shape[2] >= (3 if self._band.width > 1 else 2)
+        same_gaps = noise.shape[2] == 1
+        if enough_antennas and same_gaps:
             posterior, beams = by_antenna(posterior, self._likelihood.weight)
             X, aliased = radio.whole_channel(posterior, NOW, gains, users)
             X = beams[:, None, None] @ rearrange(
@@ -138,7 +143,7 @@ class Field:
         error += aliased
         return self._candidate(X, error, self.evidence), list(each_learned(lattice, g))
 
-    def white(self, least: Array) -> Candidate | None:
+    def delays_only(self, least: Array) -> Candidate | None:
         """The estimate with the delays alone, unless no team has at ``least`` (B,) that evidence.
 
         Subbands that are nearly equal add samples, but no evidence about the angles.
@@ -190,9 +195,8 @@ class Field:
         pattern = "team (member user) rx ... -> team member (user rx) ..."
         z = rearrange(posterior.z, pattern, member=members)
         sums = sums_of(posterior, posterior.energy(z), sensitivity, self._weight)
-        room = posterior.linear.room * self._likelihood.weight * z.shape[2]
-        # Scoring falls short while the spectrum is still forming, so it is over-relaxed.
-        stride = self.progress.stride / DAMPING ** (1 + (self._passes > WARM_UP))
+        room = posterior.room() * self._likelihood.weight * z.shape[2]
+        stride = self.progress.stride * (_FOCUSED_STRIDE if self._passes > WARM_UP else _STRIDE)
         self._spectrum.learn(sums, room, stride, members=self._passes > 1)
 
     def _learn_noise(self, posterior: Posterior) -> None:

@@ -64,14 +64,15 @@ class Linear:
         return cls(pieces.reshape(*pieces.shape[:4], most, ports), times, aperture, band)
 
     @cached_property
-    def room(self) -> float:
-        """The most degrees of freedom that a column's pilots can determine over all slots."""
+    def room(self) -> Array:
+        """(P,) the most degrees of freedom that a column's pilots can determine over all slots."""
         rows = rearrange(
-            self.pilots[0, :, -1], "piece tooth pilot port -> (piece tooth pilot) port"
+            self.pilots[:, :, -1], "own j tooth pilot port -> own (j tooth pilot) port"
         )
-        gram = rows @ hermitian(rows) if len(rows) < rows.shape[1] else hermitian(rows) @ rows
-        directions = np.trace(gram).real ** 2 / (abs2(gram).sum() or 1)
-        return float(max(directions, 1) * self.band.places.size * len(self.times))
+        gram = rows @ hermitian(rows) if rows.shape[1] < rows.shape[2] else hermitian(rows) @ rows
+        power = abs2(rows).sum(axis=(1, 2))
+        directions = power**2 / np.where(power > 0, abs2(gram).sum(axis=(1, 2)), 1)
+        return np.asarray(np.maximum(directions, 1) * self.band.places.size * len(self.times))
 
     def runs(self, owners: int) -> Iterator[tuple[int, slice]]:
         """Each set of pilots, with the run of the ``owners`` that it serves."""

@@ -105,6 +105,11 @@ class Posterior:
         by_frame = self.total(1 - self.noise * self.precision)
         return np.asarray(np.maximum(by_frame.sum(axis=2), 0))
 
+    def room(self) -> Array:
+        """(B or 1,) the most degrees of freedom of one column, on each team's own pilots."""
+        room = self.linear.room
+        return np.asarray(room.reshape(min(len(room), len(self.y)), -1).mean(axis=1), np.float32)
+
     def power_ratio(self) -> Array:
         """(B, U) the channel's power as the samples find it, over the spectrum's (MacKay)."""
         explained = self.total(((self.y - self.noise * self.z).conj() * self.z).real).sum(axis=2)
@@ -137,16 +142,16 @@ class Posterior:
         share = self.y.shape[3] / self._pieces / self._owners[2]
         return np.asarray(self.energy(probes) * np.float32(share))
 
-    def channel(self, times: Array, shift: int = 0, turns: Array | None = None) -> Array:
+    def channel(self, times: Array, shift: int = 0, factors: Array | None = None) -> Array:
         """The posterior mean at the ports, at ``times``, and ``shift`` subbands beyond each tooth.
 
         It is (B, U, M, J, times, teeth, N), and lacks the ports' own gains. Each cell of delay is
-        multiplied by its ``turns`` (B, G).
+        multiplied by its ``factors`` (B, G).
         """
         linear, (teams, users, *_) = self.linear, self.y.shape
         delays = self.lattice.even_delays(shift)
-        if shift and turns is not None:
-            delays = delays * turns[:, None]
+        if shift and factors is not None:
+            delays = delays * factors[:, None]
         delays = delays.astype(linear.dtype if shift else self.g.dtype)
         weights = (delays[:, None, None] @ self._weights).repeat(users // self.g.shape[1], axis=1)
         weights = rearrange(weights, "team user ... -> (team user) ...")

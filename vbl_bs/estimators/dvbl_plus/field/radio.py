@@ -127,7 +127,7 @@ def whole_channel(
     else:
         aliases = Aliases.of(posterior.lattice, g, together)
         offsets = range(-band.comb.first, band.comb.step - band.comb.first)
-        shifts = [posterior.channel(times, shift, aliases.turns(shift)) for shift in offsets]
+        shifts = [posterior.channel(times, shift, aliases.factors(shift)) for shift in offsets]
         error = aliases.error(g) / g.shape[1]
     pattern = "step team user rx piece time tooth port -> team user time rx piece tooth step port"
     h = band.join(rearrange(shifts, pattern)).swapaxes(3, 4)

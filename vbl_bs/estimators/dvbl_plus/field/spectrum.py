@@ -52,16 +52,16 @@ class Spectrum:
     def learn(
         self,
         sums: Sums,
-        room: float,
+        room: Array,
         stride: Array = FULL_STRIDE,
         team: bool = True,
         members: bool = True,
     ) -> None:
         """Update the factors of each ``team``, and then those of its ``members``.
 
-        ``room`` is the most degrees of freedom of a member, and ``stride`` (B,) scales the steps.
+        ``room`` (B,) is a member's most degrees of freedom, and ``stride`` (B,) scales the steps.
         """
-        stride = stride[:, None, None, None, None, None]
+        room, stride = (rearrange(x, "team -> team 1 1 1 1 1") for x in (room, stride))
         count = sums.explained.shape[1]
         growth, cost = np.ones(1, np.float32), self._earlier_cost
         if team:

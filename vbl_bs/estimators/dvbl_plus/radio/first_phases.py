@@ -14,7 +14,7 @@ from vbl_bs.signal.arrays import Grid
 
 _TAPS = 8  # of a user's delays and antennas, which hold its strong paths
 _USERS = 8  # of a cluster. One of so many has a clear path, and the cost grows as their square
-_SHARPER = 1 / 4  # of a plane wave's sharpness: a gain that chance does not give
+_CHANCE = 2.0  # over the root of the ports and users: a gain in sharpness that chance does not give
 
 
 def first_phases(channels: list[Array], grid: Grid) -> tuple[Array, float] | None:
@@ -35,8 +35,9 @@ def first_phases(channels: list[Array], grid: Grid) -> tuple[Array, float] | Non
         others[user] -= np.outer(taps[user] @ mode.conj(), mode)
         turned = _sharpness(others * np.exp(-1j * np.angle(mode)), grid)
         merits.append(turned.mean() - max(_sharpness(others, grid).mean(), before))
+    chance = np.log1p(_CHANCE / np.sqrt(len(taps) * grid[1] * grid[2]))
     best = int(np.argmax(merits))
-    return (np.angle(modes[best]), merits[best]) if merits[best] > _SHARPER * plane_wave else None
+    return (np.angle(modes[best]), merits[best]) if merits[best] > chance else None
 
 
 def _strongest_taps(channel: Array) -> Array:

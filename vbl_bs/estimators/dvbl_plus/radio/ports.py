@@ -207,12 +207,12 @@ class Ports:
 
     def _proposal(self, cluster: int, surveys: list[Survey]) -> Report | None:
         channels = [channel for survey in surveys for channel in survey.channels]
-        if self._origin[cluster] or not (found := first_phases(channels, self._grid)):
+        if not (found := first_phases(channels, self._grid)):
             return None
         phases, merit = found
         values = IDEAL.repeat(len(phases), axis=1)
         values[PHASE] = wrapped(self._mean[cluster, PHASE] + phases)
-        return Report(values, np.zeros(len(phases)), merit)
+        return Report(values, np.zeros(len(phases)), self._origin[cluster] + merit)
 
     def _restart(self, cluster: int, report: Report) -> None:
         self._start[cluster] = self._mean[cluster] = report.values

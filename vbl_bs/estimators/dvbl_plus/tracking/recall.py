@@ -19,7 +19,7 @@ from vbl_bs.signal.algebra import Array
 
 _MISSED = 3.0  # the white power that a first spectrum gets, over its frame's error
 _DOPPLERS = 16  # cells, at least. Fewer cost a walking user 0.3 dB, and more gain nothing
-_SPARE_DELAYS = 12  # cells beyond one for each bin, which go where the power is
+_SPARE_DELAYS = 20  # cells beyond one for each bin, which go where the power is
 _CROWDED = 3.0  # the cells that one must deserve before they move, as a move blurs the spectrum
 _SLOWER = 0.3  # nats that the fastest shift loses in each frame, which one pass easily restores
 _BOLDEST, _SHARPEST = 2.0, 1.2  # bounds on what one frame does to a Doppler spectrum

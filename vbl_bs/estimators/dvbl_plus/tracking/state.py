@@ -95,7 +95,9 @@ class Track(Struct, frozen=True, array_like=True):
     frames: int = 1  # that it has learned from
     misfit: float = 1.0  # of its recent predictions, over what it expected of them
     untested: float = 0.0  # the share of the power that may be misplaced where no pilot has looked
-    rival: float = 0.0  # by how much the last frame that was estimated alone led the flat prior
+    lead_alone: float = (
+        0.0  # by how much the last frame that was estimated alone led the flat prior
+    )
 
     @property
     def junk(self) -> Array:

@@ -39,6 +39,8 @@ _KINDS = (
 )
 _STRIDE = np.full(1, 1 / DAMPING**2, np.float32)  # as in the later passes of a frame alone
 _NOISY = 0.1  # of the samples: a prior count that takes a white floor for noise, not for channel
+_RARE_JUNK = 3  # clear leads of evidence against junk, so that it never taints a plain new scene
+_MOST_PROMISED = 5  # and the most for it, so that any frame that leads white twice clearly wins
 _SURVEYS = 4  # frames from one survey of the ports to the next, in which a window is half renewed
 
 
@@ -169,9 +171,10 @@ class Tracker:
 
         clear = CLEAR * margin(count)
         junk = (predictive < plain - clear) & (count > 0)
-        # A new scene refutes a window too, but shows as much structure as the user's frames do.
-        # So junk is taken to be white, and rare unless those frames lead white by far.
-        as_junk = plain + np.clip(self._remembered("rival") / 2 - 3 * clear, -3 * clear, 2 * clear)
+        # Junk is white, and rare. A new scene refutes a window too, but should lead white by half
+        # as much as the user's frames alone have. Some scenes fall short of any such promise.
+        promised = np.clip(self._remembered("lead_alone") / 2, 0, _MOST_PROMISED * clear)
+        as_junk = plain - _RARE_JUNK * clear + promised
         self.evidence = np.where(junk, as_junk, predictive)
 
         misfit = (posterior.total(abs2(posterior.innovations))[:, 0, -1] + 1) / (count + 1)
@@ -213,7 +216,7 @@ class Tracker:
 
     def _learn_spectrum(self, posterior: Posterior) -> None:
         found = posterior.energy(posterior.z), posterior.sensitivity(), distinct_share(posterior.y)
-        room = posterior.linear.room * posterior.y.shape[2]
+        room = posterior.room() * posterior.y.shape[2]
         self._spectrum.learn(sums_of(posterior, *found, costs=False), room, _STRIDE, members=False)
         self._spectrum.add(new_path(posterior, *found))
 
@@ -224,9 +227,11 @@ class Tracker:
         self._thermal = self._thermal * np.clip((found + 1) / (expected + 1), 1 / 2, 2)
 
     def _survey(self, posterior: Posterior) -> list[Survey]:
-        """In every pass if the ports are imperfect, and otherwise in every few frames."""
+        """In every pass if the ports are imperfect, and otherwise in some frames' last."""
         due = self._ports.imperfect[self._clusters]
-        due |= (self._remembered("frames") % _SURVEYS == 0) & (self.passes == 0)
+        frames = self._remembered("frames")
+        if not self.passes:  # a young spectrum has not yet absorbed the ports' errors
+            due |= (frames < _SURVEYS) | (frames % _SURVEYS == 0)
         share = min(_SURVEYS / len(self._window.times), 1)
         return radio.survey(posterior, self._clusters, due & self._ports.exist, share)
 

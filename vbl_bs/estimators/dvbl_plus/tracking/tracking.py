@@ -19,6 +19,8 @@ from vbl_bs.estimators.dvbl_plus.tree.tree import Tree
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array
 
+_FLATTERY = 1.0  # margins by which a prior overstates the evidence of the frame that it learns from
+
 
 class Outlook(NamedTuple):
     """For each of B clusters."""
@@ -62,10 +64,10 @@ class Tracking:
         """A window is trusted if it leads the flat prior by more than the frame alone last did."""
         problem = self._problem
         moving, sure = np.zeros((2, len(self._tracks)), bool)
-        rivals = np.array([max(track.rival, 0) if track else 0 for track in self._tracks])
+        leads_alone = np.array([max(track.lead_alone, 0) if track else 0 for track in self._tracks])
         for tracker in self._trackers:
             moving[tracker.users] = tracker.passes > 0
-            sure[tracker.users] = tracker.evidence > (self._plain + rivals)[tracker.users]
+            sure[tracker.users] = tracker.evidence > (self._plain + leads_alone)[tracker.users]
         unsure = ~sure | problem.to_users(self._ports.has_new_origin)
         on_grid = np.array([rows is not None for rows in self.rows])
         flags = moving, unsure & problem.live, on_grid & problem.live
@@ -84,11 +86,11 @@ class Tracking:
         held = prediction.without_window(problem, alone, coherence)
         windows = self._windows(like=held)
         lead = self._lead(windows, alone, estimated)
-        best = either(held, windows, lead + 1)  # the frame's own evidence flatters it by a margin
+        best = either(held, windows, lead + _FLATTERY)
 
         on_grid = problem.to_users(tree.alive) & (lead < CLEAR)
-        rivals = np.where(estimated, alone.log_evidence - self._plain, 0)
-        tracks = self._continued(lead, on_grid, structured=rivals > CLEAR * self._margin)
+        leads_alone = np.where(estimated, alone.log_evidence - self._plain, 0)
+        tracks = self._continued(lead, on_grid, structured=leads_alone > CLEAR * self._margin)
         spectra = spectra | {user: each for user, each in self.spectra().items() if user in tracks}
         # A user on the grid gets a window only while its gains might stay from frame to frame.
         steady = coherence > 1 / 2 if problem.history else estimated
@@ -97,7 +99,7 @@ class Tracking:
                 spectrum = spectra.get(user) or periodogram(alone.X[user, 0], problem.sensing)
                 tracks[user] = first_track(problem, user, alone, spectrum)
             if user in tracks and not tracks[user].junk[-1]:
-                tracks[user] = replace(tracks[user], rival=rivals[user])
+                tracks[user] = replace(tracks[user], lead_alone=leads_alone[user])
         return Tracked(best, spectra, *self._memory(tracks, tree, on_grid))
 
     def _windows(self, like: Candidate) -> Candidate:

@@ -6,7 +6,7 @@ from vbl_bs.estimators.dvbl_plus.common.likelihood import Likelihood
 from vbl_bs.estimators.problem import Problem
 from vbl_bs.signal.algebra import Array, abs2, hermitian
 
-SAMPLES = 576  # of a piece of a window, at which its factorisation costs a third of a pass
+SAMPLES = 576  # that a window aims at. A fifth more gain 0.3 dB, and cost a fifth in time
 _SHORTEST, _LONGEST = 4, 16  # frames
 
 
