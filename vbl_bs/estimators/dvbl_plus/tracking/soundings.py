@@ -15,22 +15,26 @@ from vbl_bs.estimators.dvbl_plus.radio.spread import LONGEST_STEP, across, likel
 from vbl_bs.signal.algebra import Array, abs2
 
 GAIN, PHASE, TIMING = range(3)
-_STEADY = 0.5  # the variance of the phases, in radians squared, beyond which they show no rotation
+_STEADY = 0.6  # a steadiness between that of any phase, 0, and that of a true rotation, 1
+_RECALLED = 6  # frames over which it is averaged, so that one false turn does not undo it
 _FINER = 16  # timings that are tried in each bin, so that one of Newton's steps ends the search
 
 
 class Soundings:
     """The ``turns`` (K, 3, W) of K users' frames at ``times`` (W,), and their ``rotation`` (K,).
 
-    A gain is in nepers, and a timing in the radians of ``across``.
+    A gain is in nepers, and a timing in the radians of ``across``. ``steadiness`` (K,) is how well
+    that rotation has foretold new soundings, from 0 to 1.
     """
 
-    def __init__(self, turns: Array, rotation: Array, times: Array, band: Band) -> None:
-        self.turns, self.rotation = turns, rotation
-        self._start = turns.copy(), rotation.copy()
+    def __init__(
+        self, turns: Array, rotation: Array, steadiness: Array, times: Array, band: Band
+    ) -> None:
+        self.turns, self.rotation, self.steadiness = turns, rotation, steadiness
         self._times, self._band = times, band
         self._across, self._unit = across(band.subbands)
-        self._scatter = np.zeros(len(turns))  # the variance of the phases about the rotation
+        self._start = turns.copy(), rotation.copy()
+        self._expected = self.factors()
 
     def factors(self) -> Array:
         """(K, W, S) by which each frame's samples differ from those of a steady radio."""
@@ -42,13 +46,23 @@ class Soundings:
 
     def ahead(self, times: Array, heard: Array) -> Array:
         """(K, times, S) the factors of the last sounding that was ``heard`` (K, W), turned on."""
-        last = np.argmax(heard * np.arange(1, heard.shape[1] + 1), axis=1)
+        last = _last(heard)
         angles = self.steady_rotation()[:, None] * (times - self._times[last, None])
         factors = self.factors()[np.arange(len(last)), last]
         return np.asarray(factors[:, None] * np.exp(1j * angles)[..., None])
 
     def steady_rotation(self) -> Array:
-        return np.asarray(self.rotation * (self._scatter < _STEADY))
+        return np.asarray(self.rotation * (self.steadiness > _STEADY))
+
+    def review(self, heard: Array, frames: Array) -> None:
+        """Update ``steadiness`` by the new frame, which is each user's ``frames``th (K,) step."""
+        users = np.arange(len(heard))
+        surprise = np.exp(1j * np.angle(self.factors() / self._expected))
+        match = np.mean(surprise[:, -1] * surprise[users, _last(heard[:, :-1])].conj(), axis=1)
+        first = frames == 1  # that step is what gives the rotation, so only its timing tells
+        found = np.where(first, abs(match), match.real)
+        weight = heard[:, -1] / np.minimum(frames, _RECALLED)
+        self.steadiness = self.steadiness + weight * (found - self.steadiness)
 
     def forget_last(self, users: Array) -> None:
         """Undo what was made of the last frame of some ``users`` (K,), as it was junk."""
@@ -107,7 +121,6 @@ class Soundings:
         spread = likeliest_spread(score, information)
         turns = (axes @ (score * spread / (1 + information * spread))[..., None])[..., 0]
         drift = drift - np.vecdot(pull, turns) / stiffness
-        self._scatter = spread[:, PHASE, 0]
 
         step = turns - self.turns
         step[:, PHASE] += drift[:, PHASE, None] * self._times
@@ -161,3 +174,8 @@ class Soundings:
         """(J, 1, teeth, 1) each sample's distance from the band's centre."""
         places = np.minimum(self._band.places, self._band.subbands - 1)
         return np.asarray(self._across[places][:, None, :, None])
+
+
+def _last(heard: Array) -> Array:
+    """(K,) the last frame that each user has ``heard`` (K, W)."""
+    return np.asarray(np.argmax(heard * np.arange(1, heard.shape[1] + 1), axis=1))

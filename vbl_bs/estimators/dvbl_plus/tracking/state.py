@@ -91,6 +91,7 @@ class Track(Struct, frozen=True, array_like=True):
     turns: Array  # (3, W) the gain, phase and timing of each of those soundings
     excess: Array  # (W, S) their noise beyond the thermal, over the power. It is infinite for junk
     rotation: float = 0.0  # the steady part of the soundings' phase, in radians per unit of time
+    steadiness: float = 0.0  # how well that rotation has foretold new soundings
     error: float = 1.0  # of the last estimate, over the power
     frames: int = 1  # that it has learned from
     misfit: float = 1.0  # of its recent predictions, over what it expected of them

@@ -82,8 +82,8 @@ class Tracker:
         self._misfit = self._remembered("misfit")
         self._error = self._remembered("error")
         self._untested = self._remembered("untested") * window.repeated(self.users)
-        rotation = self._remembered("rotation")
-        self._soundings = Soundings(np.stack(turns), rotation, window.times, band)
+        rotation, steadiness = self._remembered("rotation"), self._remembered("steadiness")
+        self._soundings = Soundings(np.stack(turns), rotation, steadiness, window.times, band)
         self._spectrum = Spectrum(*recalled(problem, tracks, window, band), _KINDS)
         sensings = [each.sensing.of_users(self.users) for each in window.likelihoods]
         self._pilots = radio.Pilots(sensings, window.times, band)
@@ -125,6 +125,7 @@ class Tracker:
                 turns=self._soundings.turns[place][:, known].astype(np.float32),
                 excess=(self._excess[place, known] / growth).astype(np.float32),
                 rotation=self._soundings.rotation[place],
+                steadiness=self._soundings.steadiness[place],
                 error=self._error[place],
                 frames=self._tracks[place].frames + 1,
                 misfit=self._misfit[place],
@@ -189,12 +190,13 @@ class Tracker:
         """Now and at the horizons, in the problem's units, as the last sounding would see it."""
         problem, soundings = self._problem, self._soundings
         times = np.append(0, problem.horizons)
+        heard = posterior.total(np.ones(1))[:, 0] > 0
+        soundings.review(heard, self._remembered("frames"))
         X, aliased = radio.whole_channel(posterior, times, self._pilots.gains)
         X = X[:, 0]
         error = self._error_of(X, posterior, times) + (aliased + self._untested)[:, None]
         self._error = error[:, 0]
 
-        heard = posterior.total(np.ones(1))[:, 0] > 0
         unit = np.where(problem.unit > 0, problem.unit, np.inf)[self.users]
         factors = soundings.ahead(times, heard) * (self._power**0.5 / unit)[:, None, None]
         X = X * factors.astype(X.dtype)[..., None, None]
