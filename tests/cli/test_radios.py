@@ -1,6 +1,7 @@
 """Real radios and several horizons, through options, the summary and result files."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import vbl_bs
 from tests.support.common import small_frames
 from tests.support.saving import SAVERS, observations
 from vbl_bs.files.archive import Archive
+from vbl_bs.lab.scoring import Scored
 from vbl_bs.signal.algebra import complex_normal
 from vbl_bs.signal.metrics import aligned
 from vbl_bs.station.in_process import InProcess
@@ -153,3 +155,11 @@ def test_the_summary_names_the_pilots(cli, options, words):
     Path("small.toml").write_text(Path("small.toml").read_text().replace("pilots = 20", ""))
     pilots = "" if "Q.npy" in options else "--set pilots=20"
     assert words in cli.text(f"run small.toml --set subbands=4 --algorithm ls {pilots} {options}")
+
+
+def test_a_lost_report_is_scored_as_the_prediction_that_it_is():
+    H = complex_normal(np.random.default_rng(0), (2, 6, 1, 4))
+    R = np.stack([np.ones((6, 1, 3)), np.full((6, 1, 3), np.nan)])
+    frame, estimate = vbl_bs.Frame(R, None, H=H), SimpleNamespace(H_hat=-H)
+    steady, drifting = (Scored(frame, estimate, None, [], drifts) for drifts in (False, True))
+    np.testing.assert_allclose([steady.errors, drifting.errors], [[4, 4], [4, 0]], atol=1e-6)

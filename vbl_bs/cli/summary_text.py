@@ -69,6 +69,7 @@ def _accuracy(r: Record) -> Iterator[Line]:
             yield "Ahead", f"{ahead:.2f} dB, {when}  (keeping the last estimate {held:.2f} dB)"
     if r["up_to_drift"]:
         yield "", "each up to a phase, a timing and a gain for each user, as soundings drift"
+        yield "", "and so is the estimate of a user whose report was lost"
     total = _count(r["users"] * r["frames"], "channel")
     if r["blocked"]:
         yield "Blocked", f"{r['blocked']:,} of {total}: all zeros, and left out of the NMSE"

@@ -27,8 +27,19 @@ class Scored:
         return self.frame.H
 
     @property
+    def present(self) -> Array:
+        """The estimate. Without a report it is a prediction, and is scored as ``aged`` has it."""
+        H_hat, R = self.estimate.H_hat, self.frame.R
+        lost = np.isnan(R).reshape(len(R), -1).all(axis=1)
+        if not (self.drifts and lost.any()):
+            return H_hat
+        present = H_hat.copy()
+        present[lost] = aligned(H_hat[lost], self.H[lost])
+        return present
+
+    @property
     def errors(self) -> Array:
-        return error_ratios(self.estimate.H_hat, self.H)
+        return error_ratios(self.present, self.H)
 
     @property
     def survivors_errors(self) -> Array:
