@@ -8,6 +8,7 @@ import numpy as np
 
 from vbl_bs.estimators.dvbl_plus.common.likelihood import TINY
 from vbl_bs.estimators.dvbl_plus.field.factors import CELLS
+from vbl_bs.estimators.dvbl_plus.field.lattice import DOPPLER, marginal
 from vbl_bs.estimators.dvbl_plus.field.posterior import Posterior
 from vbl_bs.estimators.dvbl_plus.field.spectrum import widths_in_bins
 from vbl_bs.signal.algebra import Array
@@ -29,7 +30,12 @@ def new_path(posterior: Posterior, energy: Array, sensitivity: Array, weight: Ar
     nats = columns * (excess - np.log1p(excess))
 
     most = nats.max(CELLS, keepdims=True)
-    prior = np.minimum(widths_in_bins(posterior.lattice), 1)
+    # A new path may have any delay and angle, but moves as the user's other paths do.
+    sizes = widths_in_bins(posterior.lattice).sum(axis=2, keepdims=True) / len(
+        posterior.linear.times
+    )
+    dopplers = marginal(posterior.g, DOPPLER).astype(np.float32)[:, None, :, None, None, None]
+    prior = np.minimum(sizes, 1) * dopplers
     odds = prior * np.exp(np.maximum(nats - most, np.float32(np.log(TINY))))
     of_none = prior.sum(CELLS, keepdims=True) * np.exp(-most) / _NEW_PATH
     total = odds.sum(CELLS, keepdims=True) + of_none

@@ -14,6 +14,7 @@ from vbl_bs.signal.algebra import Array, abs2
 _SPEEDS = np.geomspace(1 / 32, 1, 11)[:, None, None]  # over the fastest that the frames resolve
 _FASTER = 4  # as many more speeds lie beyond those: up to 120 km/h at 3.5 GHz and 5 ms
 _LOST = 1 / 4  # of the present error. Doubting a true change of that size costs 0.2 dB
+_SHIFT_ERROR = 1 / 5  # of the spread. With less, far predictions of a walker are worse than zero
 _STRAY = 0.02  # the share of a learned spectrum that lies beyond the user's speed
 
 
@@ -57,6 +58,18 @@ def unaliased(posterior: Posterior, rotation: Array, window: Window, times: Arra
     # Half way between frames an alias has the other sign, so it counts twice.
     aliased = evenness * np.minimum(2 * _FASTER / (_FASTER + slow), 1)
     return np.asarray(1 - aliased[:, None] * np.sin(np.pi * times / window.interval) ** 2)
+
+
+def resolved(posterior: Posterior, window: Window, times: Array) -> Array:
+    """(K, times) the share of a prediction that outlasts the errors in its Doppler shifts.
+
+    A window finds each shift only to within a part of their spread, or of its own resolution.
+    """
+    edges = posterior.lattice.edges[DOPPLER]
+    profile = marginal(posterior.g, DOPPLER)
+    spread = np.sqrt(np.average(((edges[:, 1:] + edges[:, :-1]) / 2) ** 2, 1, profile))
+    error = _SHIFT_ERROR * np.minimum(spread, 1 / (2 * np.ptp(window.times)))
+    return np.asarray(1 / (1 + (2 * np.pi * error[:, None] * times) ** 4))
 
 
 def without_window(problem: Problem, alone: Candidate, coherence: Array) -> Candidate:

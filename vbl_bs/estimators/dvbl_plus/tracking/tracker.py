@@ -203,6 +203,7 @@ class Tracker:
         noise = self._thermal / np.where(problem.scale > 0, problem.scale, 1)[self.users] ** 2
         candidate = Candidate(X, error * abs2(factors[:, :, 0]), noise, self.evidence)
         kept = prediction.unaliased(posterior, soundings.steady_rotation(), self._window, times)
+        kept = kept * prediction.resolved(posterior, self._window, times)
         return prediction.faded(prediction.steadied(candidate), kept)
 
     def _error_of(self, X: Array, posterior: Posterior, times: Array) -> Array:
