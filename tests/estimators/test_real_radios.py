@@ -152,11 +152,9 @@ def test_a_prediction_keeps_the_last_soundings_phase_timing_and_gain():
 
 
 def test_a_stream_follows_ports_that_change():
-    gains = np.where(np.arange(25)[:, None, None, None, None] < 8, 1, ports(20))
-    frames = sounded(gains, frames=24, pilots=2)
-    assert (
-        scores(frames, run(frames, track=True), last=3)[0] < ideal_db(3, frames=24, pilots=2) + 2.5
-    )
+    sizes = {"frames": 32, "pilots": 2}
+    frames = sounded(np.where(np.arange(33)[:, None, None, None, None] < 8, 1, ports(20)), **sizes)
+    assert scores(frames, run(frames, track=True), last=3)[0] < ideal_db(3, **sizes) + 2.5
 
 
 def blanked(place, value=np.nan):
